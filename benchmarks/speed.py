@@ -21,6 +21,8 @@ CIFAR = {"sign-SGD": 10, "Cos-UAP": 5, "ART": 100}
 CNN = {"sign-SGD": 60, "Cos-UAP": 30, "ART": 100}
 VIT = {"sign-SGD": 5, "Cos-UAP": 3}
 OURS = (1, 3)
+LOOPS = {"sign-SGD": baselines.sign_sgd, "Cos-UAP": baselines.cos_uap}
+METHODS = ("uapforge", *LOOPS, "ART")
 
 
 @dataclass(frozen=True)
@@ -53,7 +55,7 @@ UNITS = {False: ("cifar10-resnet20", 2.0), True: ("timm/resnet18.tv_in1k", 5.0)}
 def plain(data, name, device):
     """The model as anyone would run it: eager, frozen, float32, in the usual memory layout."""
     network = copy.deepcopy(load_local_model(tasks.model_reference(data, name)).reference).to(device)
-    network.layout = torch.contiguous_format
+    network.takes_channels_last = False
     return network
 
 
@@ -91,7 +93,7 @@ def measure(data, task, arena, method, t, seed, device):
             baselines.art(network, arena.fitting, task.norm, task.xi, seconds, seed, i) for i in ("deepfool", "fgsm")
         ]
         return [max(runs, key=lambda run: arena.fooling_rate(run[0]))]
-    loop, marks = {"sign-SGD": baselines.sign_sgd, "Cos-UAP": baselines.cos_uap}[method], [seconds / 2, seconds]
+    loop, marks = LOOPS[method], [seconds / 3, seconds]
     return list(zip(loop(network, arena.fitting, task.norm, task.xi, marks, seed), marks, strict=True))
 
 
@@ -122,11 +124,11 @@ def publish(log, device):
 def main():
     parser = tasks.parser(__doc__)
     parser.add_argument("--tasks", nargs="*", choices=TASKS, default=list(TASKS))
-    parser.add_argument("--without-art", action="store_true", help="ART takes two thirds of the time")
+    parser.add_argument("--methods", nargs="*", choices=METHODS, default=METHODS, help="ART takes most of the time")
     parser.add_argument("--quick", action="store_true", help="two tasks, one seed, no ART: about two minutes")
     arguments, device = parser.parse_args(), choose_device(Settings().device)
     if arguments.quick:
-        arguments.tasks, arguments.seeds, arguments.without_art = ["r20", "vit"], 1, True
+        arguments.tasks, arguments.seeds, arguments.methods = ["r20", "vit"], 1, METHODS[:-1]
     log, machine = tasks.Log("speed"), device_name(device)
     for name in arguments.tasks:
         task = TASKS[name]
@@ -136,11 +138,12 @@ def main():
         for seed in range(arguments.seeds):
             for method in ("uapforge", *task.peers):
                 key = {"task": name, "method": method, "seed": seed, "device": machine}
-                if not log.rows(**key) and not (method == "ART" and arguments.without_art):
+                if method in arguments.methods and not log.rows(**key):
                     found = measure(arguments.data, task, arena, method, t, seed, device)
                     curve = [(round(seconds, 2), round(arena.fooling_rate(delta), 4)) for delta, seconds in found]
                     log.add(key | {"t": t, "curve": curve})
-    publish(log, machine)
+    if "uapforge" in arguments.methods:
+        publish(log, machine)
 
 
 if __name__ == "__main__":

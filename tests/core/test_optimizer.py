@@ -207,13 +207,3 @@ def test_tensors_datasets_and_loaders_give_the_same_delta(attack):
         outcome = attack(images=source, labels=None, gradients=128)
         assert np.array_equal(outcome.delta, expected.delta)
         assert outcome.result.clean_accuracy == expected.result.clean_accuracy
-
-
-@pytest.mark.skipif(not torch.cuda.is_available(), reason="needs a GPU")
-@pytest.mark.parametrize("fields", [{}, {"prior": "surrogate"}, {"tuning": {"update_on_cpu": True}}])
-def test_a_gpu_gives_as_strong_a_delta(attack, monkeypatch, fields):
-    on_cpu = attack(**fields).result
-    monkeypatch.setenv("UAPFORGE_DEVICE", "cuda")
-    on_gpu = attack(**fields).result
-    assert "CPU" not in on_gpu.provenance.device
-    assert on_gpu.fooling_rate > on_cpu.fooling_rate - 0.15

@@ -10,8 +10,8 @@ from torch import Tensor
 from uapforge.core.constraint import spread
 from uapforge.core.losses import LOSSES
 from uapforge.core.objective import Objective
-from uapforge.core.recipes import Setting
 from uapforge.core.sampler import Sampler
+from uapforge.core.setting import Dials, Setting
 from uapforge.core.state import Stateful
 from uapforge.core.steppers import Adam, Stepper
 from uapforge.core.task import Task
@@ -24,12 +24,13 @@ class Step:
     margins: Tensor
     movement: Tensor
     """The mean change of δ's entries, as a share of the bound."""
+    plain: bool
 
 
 class Descent(Stateful):
     """One δ under one setting."""
 
-    STATE = ("delta", "views", "sampler", "stepper")
+    STATE = ("delta", "views", "sampler", "stepper", "began", "steps")
 
     def __init__(self, task: Task, setting: Setting, start: Tensor, seed: int, beside: "Descent | None" = None) -> None:
         """`start` is at the model's input size; a tile takes its top left corner.
@@ -47,35 +48,38 @@ class Descent(Stateful):
         self.views = self.sampler.views
         self.objective = Objective(self.views, LOSSES[setting.loss], task.spec.tuning.micro_batch, setting.augment)
         self.stepper = (Adam if setting.stepper == "adam" else Stepper)(self.delta, task.constraint.is_box)
+        self.began, self.steps = task.meter.progress, 0
 
     def run(self, until: float) -> Iterator[Step]:
-        """Step until that share of the job's budget is spent."""
+        """Step until that share of the job's budget is spent, with a schedule that ends there."""
         constraint = self.task.constraint
-        for batch_size, step_size in self._schedule(until):
+        for batch_size, dials in self._schedule(until):
             batch = self.sampler.draw(batch_size, self.delta)
-            gradient, losses, margins = self.objective.gradient(self.delta, batch)
+            gradient, losses, margins = self.objective.gradient(self.delta * dials.gain, batch, dials.softness)
             before = self.delta
-            self.delta = constraint.project(before - step_size * self.stepper.direction(gradient))
+            self.delta = constraint.project(
+                before - dials.step_size * constraint.rms * self.stepper.direction(gradient)
+            )
+            self.steps += 1
             self.sampler.observe(batch, margins)
-            yield Step(losses, margins, (self.delta - before).abs().mean() / constraint.rms)
+            yield Step(losses, margins, (self.delta - before).abs().mean() / constraint.rms, dials.plain)
 
-    def _schedule(self, until: float) -> Iterator[tuple[int, float]]:
+    def _schedule(self, until: float) -> Iterator[tuple[int, Dials]]:
         meter, models, last_seconds = self.task.meter, len(self.task.networks), 0.0
         while meter.progress < until or not meter.gradient_images:
             affordable = meter.affordable(self.setting.batch_size * models, last_seconds)
             if affordable < models and meter.gradient_images:
                 return
             began = time.perf_counter()
-            yield (
-                max(1, affordable // models),
-                self.setting.step_at(meter.progress) * self.task.constraint.rms,
-            )
-            last_seconds = time.perf_counter() - began if self.sampler.steps > 1 else 0.0
+            progress = min(1, (meter.progress - self.began) / max(1e-9, until - self.began))
+            yield max(1, affordable // models), self.setting.dials(self.steps, progress)
+            last_seconds = time.perf_counter() - began if self.steps > 2 else 0.0
 
     def whole(self) -> Tensor:
         """δ as it would be delivered: at the model's input size, on the 8-bit grid, on the images' device."""
         _, height, width = self.task.shape
-        return self.task.constraint.on_grid(spread(self.delta, height, width)).to(self.task.images.device)
+        delta = spread(self.delta * self.setting.saturation, height, width)
+        return self.task.constraint.on_grid(delta).to(self.task.images.device)
 
 
 def small_noise(task: Task, seed: int) -> Tensor:

@@ -37,7 +37,7 @@ def late_gain(tracker: Tracker) -> float | None:
 def of_fit(spec: JobSpec, fit: Fit, result: Result) -> Iterator[Diagnostic]:
     descent, movements = fit.descent, fit.tracker.movements
     long_enough = result.late_gain is not None
-    if long_enough and (moved := statistics.fmean(movements[len(movements) // 2 :])) > 0.25:
+    if long_enough and (moved := statistics.fmean(movements[len(movements) * 3 // 4 :])) > 0.25:
         message = f"Late in the job, each step still moved δ by {moved:.0%} of its bound."
         yield _note("step_too_large", message, "Lower tuning.step_size, or leave it to the recipe.")
     if spec.smoke and not result.loss_fell:

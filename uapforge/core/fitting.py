@@ -11,12 +11,13 @@ from torch import Tensor
 from uapforge.core import passes, recipes, state
 from uapforge.core.descent import Descent
 from uapforge.core.opening import open_descent
-from uapforge.core.recipes import Plan, Setting
+from uapforge.core.recipes import Plan
+from uapforge.core.setting import Setting
 from uapforge.core.task import Task
 from uapforge.core.tracker import Tracker
 from uapforge.core.watcher import Watcher
 
-_CHECKPOINT_FORMAT = 1
+_CHECKPOINT_FORMAT = 2
 
 
 @dataclass(frozen=True)
@@ -53,8 +54,8 @@ def fit(task: Task, validation: Tensor, start: Tensor | None, watcher: Watcher, 
         }
         return state.dumps({"format": _CHECKPOINT_FORMAT, **parts, **choices})
 
-    if plan.finish and plan.finish.decay and not tracker.finish_from and not tracker.reached:
-        tracker.follow(descent, plan.finish.decay[0], snapshot)
+    if plan.finish and not tracker.finish_from and not tracker.reached:
+        tracker.follow(descent, recipes.FINISH_FROM, snapshot)
         if not tracker.reached and meter.affordable(1, 0):
             finish = replace(plan.finish, tile=2 * descent.setting.tile)
             descent, tracker.finish_from = Descent(task, finish, descent.whole(), task.spec.seed), len(tracker.rows)
@@ -71,8 +72,9 @@ def _pace(task: Task) -> tuple[int, bool]:
         return int(meter.most_gradients), False
     large = recipes.is_large(task.shape)
     sample = task.images[: (2 if large else 16) * (32 if task.images.is_cuda else 1)]
-    began = time.perf_counter()
-    passes.forward(task.networks[0], sample, meter).cpu()
+    for _ in range(2):  # the first pass of a shape prepares its kernels
+        began = time.perf_counter()
+        passes.forward(task.networks[0], sample, meter).cpu()
     # A step costs about 2.5 forward passes with its clean one; a crop is about a quarter of an image.
     each = (time.perf_counter() - began) / len(sample) * 2.5
     affordable = int(meter.most_seconds / each * (4 if large and task.spec.recipe != "classic" else 1)) + 1
@@ -88,6 +90,7 @@ def _described(task: Task, plan: Plan, descent: Descent, race: list[dict[str, An
         "fitting_images": min(descent.views.count, len(task.images)),
         "micro_batch": min(descent.objective.chunks.size, descent.setting.batch_size),
         "precision": str(task.networks[0].dtype).removeprefix("torch."),
+        "cuda_graph": bool(descent.objective.graph and descent.objective.graph.captured),
         "threads": torch.get_num_threads(),
         "race": race,
     }

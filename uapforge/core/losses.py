@@ -18,6 +18,8 @@ class Goal:
     target: int | None
     temperature: float
     """The scale of this model's margins, so that no loss depends on the size of its logits."""
+    softness: Tensor | float = 0.0
+    """From 0 to 1: how far the margin loss widens, to heed images far from the boundary, above all fooled ones."""
 
     def classes(self, clean: Tensor) -> Tensor:
         answers = clean.argmax(1)
@@ -41,27 +43,31 @@ def temperature_of(clean: Tensor) -> float:
 
 def cosine(logits: Tensor, clean: Tensor, goal: Goal) -> Tensor:
     """Turns the logits away from the clean ones, or toward the target. Best with many classes."""
+    return _cosine(logits, clean, goal).exp()
+
+
+def _cosine(logits: Tensor, clean: Tensor, goal: Goal) -> Tensor:
     away = clean if goal.target is None else -functional.one_hot(goal.classes(clean), clean.shape[1]).float()
     logits, away = logits - logits.mean(1, keepdim=True), away - away.mean(1, keepdim=True)
     # With two classes all centred logits are parallel; the extra length leaves a gradient.
     length = (logits.square().sum(1) + goal.temperature**2).sqrt()
-    # The exponential gives most say to the images that δ has turned least.
-    return (4 * (logits * functional.normalize(away)).sum(1) / length).exp() / 4
+    return (logits * functional.normalize(away)).sum(1) / length
 
 
 def margin(logits: Tensor, clean: Tensor, goal: Goal) -> Tensor:
     """A smooth count of images not yet at the goal. It stops rewarding those that are."""
-    return goal.margins(logits, clean).sigmoid()
+    return (goal.margins(logits, clean) / (1 + 3 * goal.softness) + 1.5 * goal.softness).sigmoid()
 
 
 def mixed(logits: Tensor, clean: Tensor, goal: Goal) -> Tensor:
     """For the last few images: the cosine keeps the rest fooled, and the margin flips those that are close."""
-    return cosine(logits, clean, goal) + margin(logits, clean, goal)
+    return (4 * _cosine(logits, clean, goal)).exp() / 4 + margin(logits, clean, goal)
 
 
 def cross_entropy(logits: Tensor, clean: Tensor, goal: Goal) -> Tensor:
-    loss = functional.cross_entropy(logits, goal.classes(clean), reduction="none")
-    return -loss if goal.target is None else loss
+    if goal.target is None:
+        return -functional.cross_entropy(logits, goal.classes(clean), reduction="none")
+    return functional.cross_entropy(logits / goal.temperature, goal.classes(clean), reduction="none")
 
 
 Loss = Callable[[Tensor, Tensor, Goal], Tensor]

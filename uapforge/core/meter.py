@@ -17,7 +17,7 @@ class Meter(Stateful):
         self.most_seconds = math.inf
         self.paced_by_clock = False
         """Otherwise the clock can only cut the job short, and never shapes its steps."""
-        self._on_work = on_work
+        self.on_work = on_work
 
     @property
     def seconds(self) -> float:
@@ -30,7 +30,7 @@ class Meter(Stateful):
     def count(self, forward: int = 0, gradient: int = 0) -> None:
         self.forward_images += forward
         self.gradient_images += gradient
-        self._on_work()
+        self.on_work()
 
     @property
     def progress(self) -> float:

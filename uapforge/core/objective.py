@@ -1,7 +1,7 @@
 """The gradient of a batch's loss with respect to δ, accumulated over chunks and models."""
 
 import random
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import torch
 from torch import Tensor
@@ -9,7 +9,8 @@ from torch.nn import functional
 
 from uapforge.core import passes
 from uapforge.core.constraint import spread
-from uapforge.core.losses import Loss
+from uapforge.core.graphs import Graphed
+from uapforge.core.losses import Goal, Loss
 from uapforge.core.views import Views
 
 
@@ -23,34 +24,44 @@ class Batch:
 
 class Objective:
     def __init__(self, views: Views, loss: Loss, micro_batch: int | None, augment: bool) -> None:
-        self.augment = augment
-        self.views, self.loss, self.task = views, loss, views.task
-        self.chunks = passes.Chunks(views.pixels(views.all[:1]), micro_batch)
+        self.views, self.loss, self.task, self.augment = views, loss, views.task, augment
+        self.chunks = passes.Chunks(views.all.new_empty(0, *views.size), micro_batch)
+        self.graph = Graphed() if views.all.is_cuda else None
 
-    def gradient(self, delta: Tensor, batch: Batch) -> tuple[Tensor, Tensor, Tensor]:
+    def gradient(self, delta: Tensor, batch: Batch, softness: float) -> tuple[Tensor, Tensor, Tensor]:
         """The gradient on δ's device, then each view's loss and margin under the first model."""
-        pixels = self.views.pixels(batch.ids)
+        inputs = (delta.to(batch.ids.device), batch.ids, batch.weights, batch.weights.new_full((), softness))
+        jitter = batch.number if self.augment and batch.number % 2 == 0 else None
+        if self.graph and jitter is None:
+            gradient, losses, margins = self.graph(self._gradient, *inputs)
+        else:
+            gradient, losses, margins = self._gradient(*inputs, jitter=jitter)
+        self.task.meter.count(gradient=len(batch.ids) * len(self.task.networks))
+        return gradient.to(delta.device), losses, margins
+
+    def _gradient(
+        self, delta: Tensor, ids: Tensor, weights: Tensor, softness: Tensor, jitter: int | None = None
+    ) -> tuple[Tensor, Tensor, Tensor]:
+        pixels, goal = self.views.pixels(ids), replace(self.task.goal, softness=softness)
         # Toward a target no loss reads the clean logits, so they need not be computed.
-        clean = self.views.clean(batch.ids) if self.task.goal.target is None else self.views.logits[:, batch.ids]
-        leaf = delta.detach().to(pixels.device).requires_grad_()
-        results = [self._of_model(model, leaf, pixels, clean[model], batch) for model in range(len(clean))]
+        clean = self.views.clean(ids) if goal.target is None else self.views.logits[:, ids]
+        leaf = delta.detach().requires_grad_()
+        results = [self._of_model(m, leaf, pixels, clean[m], weights, goal, jitter) for m in range(len(clean))]
         gradient, losses, margins = results[0]
         if len(results) > 1:  # equal say for each model, whatever the size of its gradients
             gradient = torch.stack([g / g.abs().mean().clamp_min(1e-37) for g, _, _ in results]).sum(0)
-        return gradient.to(delta.device), losses, margins
+        return gradient, losses, margins
 
     def _of_model(
-        self, model: int, leaf: Tensor, pixels: Tensor, clean: Tensor, batch: Batch
+        self, model: int, leaf: Tensor, pixels: Tensor, clean: Tensor, weights: Tensor, goal: Goal, jitter: int | None
     ) -> tuple[Tensor, Tensor, Tensor]:
-        network, goal = self.task.networks[model], self.task.goal
-
         @torch.enable_grad()
         def run(rows: slice) -> tuple[Tensor, Tensor, Tensor]:
             images = passes.perturbed(passes.unit(pixels[rows]), spread(leaf, *self.views.size))
-            logits = network(_jittered(images, batch.number) if self.augment else images)
+            logits = self.task.networks[model](images if jitter is None else _jittered(images, jitter))
             losses = self.loss(logits, clean[rows], goal)
-            (gradient,) = torch.autograd.grad(losses @ batch.weights[rows], leaf)
-            self.task.meter.count(gradient=len(logits))
+            (gradient,) = torch.autograd.grad((losses * weights[rows]).sum(), leaf)
+            self.task.meter.on_work()
             return gradient.nan_to_num(0, 0, 0), losses.detach(), goal.margins(logits.detach(), clean[rows])
 
         gradients, losses, margins = zip(*self.chunks.map(run, len(pixels)), strict=True)
@@ -58,9 +69,7 @@ class Objective:
 
 
 def _jittered(images: Tensor, seed: int) -> Tensor:
-    """Every second batch is rescaled and shifted, so that δ cannot lean on one network's grid of strides."""
-    if seed % 2:
-        return images
+    """Rescaled and shifted, so that δ cannot lean on one network's grid of strides."""
     chance = random.Random(seed)
     scale = 1.25 ** chance.uniform(-1, 1)
     affine = images.new_tensor([[scale, 0, chance.uniform(-0.1, 0.1)], [0, scale, chance.uniform(-0.1, 0.1)]])

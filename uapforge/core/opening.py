@@ -9,13 +9,14 @@ from torch import Tensor
 
 from uapforge.core import losses, passes, patterns
 from uapforge.core.descent import Descent, small_noise
-from uapforge.core.recipes import Plan, Setting, is_large
+from uapforge.core.recipes import Plan, is_large
+from uapforge.core.setting import Setting
 from uapforge.core.task import Task
 from uapforge.core.tracker import Tracker
 
-_TRIAL = 0.1
-"""The share of the budget that the lead gets before it is judged. Each rival gets as much work."""
 _GOOD_START = 0.85
+_CLEAR_WIN = 0.02
+"""A rival must be ahead by this much, as a smaller gap on so few images is chance."""
 
 
 def open_descent(
@@ -31,7 +32,7 @@ def open_descent(
     lead = begin(plan.lead, 0)
     if not plan.rivals:
         return lead, []
-    tracker.follow(lead, _TRIAL)
+    tracker.follow(lead, lead.began + plan.trial)
     if tracker.reached:
         return lead, []
     runners, rates = [lead], [judge.rates(lead)]
@@ -40,12 +41,12 @@ def open_descent(
         for number, setting in enumerate(plan.rivals, 1):
             rival = begin(setting, number, lead)
             cheaper = 1 if task.meter.paced_by_clock else math.prod(lead.views.size) / math.prod(rival.views.size)
-            tracker.steps += sum(1 for _ in rival.run(task.meter.progress + _TRIAL * min(1, cheaper)))
+            tracker.steps += sum(1 for _ in rival.run(task.meter.progress + plan.trial * min(1, cheaper)))
             runners.append(rival)
             rates.append(judge.rates(rival))
-    winner = max(range(len(runners)), key=lambda number: rates[number][1])
+    winner = runners[max(range(len(runners)), key=lambda n: rates[n][1] - _CLEAR_WIN * (n > 0))]
     record = [asdict(d.setting) | {"fooling_rate": rate} for d, (rate, _) in zip(runners, rates, strict=True)]
-    return runners[winner], record
+    return Descent(task, plan.after_trial(winner.setting), winner.delta, task.spec.seed, winner), record
 
 
 class _Judge:
@@ -54,7 +55,7 @@ class _Judge:
     def __init__(self, task: Task, plan: Plan) -> None:
         self.task, self.network = task, task.networks[0]
         self._count = 32 if is_large(task.shape) else 256
-        self._race_passes = max(36, min(plan.gradients // 5, 720))
+        self._race_passes = max(36, min(plan.gradients // 8, 720))
         self._ranking: list[patterns.Pattern] = []
         self._clean = task.images.new_empty(0, task.classes, dtype=torch.float32)
 

@@ -2,11 +2,12 @@
 
 import math
 from dataclasses import dataclass, replace
-from typing import Literal
+from typing import Any
 
 from torch import nn
 
 from uapforge.core import passes, runtime
+from uapforge.core.setting import Setting
 from uapforge.core.task import Task
 from uapforge.spec import JobSpec, LossName
 
@@ -15,41 +16,33 @@ _COSINE_FROM_CLASSES = 50
 _POOL_BYTES = (64 * 2**20, 2**30)
 _MOST_CROPS = 4096
 SMOKE_IMAGES = 200
-
-
-@dataclass(frozen=True)
-class Setting:
-    """One way to descend."""
-
-    loss: LossName
-    batch_size: int
-    step_size: float
-    """As a multiple of the bound."""
-    views: int
-    tile: int = 0
-    crop: int = 0
-    start: Literal["zero", "noise", "pattern", "next_pattern", "given"] = "noise"
-    stepper: Literal["adam", "sign"] = "adam"
-    augment: bool = False
-    decay: tuple[float, float] | None = (0, 1)
-    """The part of the budget over which the step shrinks to almost nothing."""
-
-    def step_at(self, progress: float) -> float:
-        if self.decay is None:
-            return self.step_size
-        begin, end = self.decay
-        return self.step_size * max(0.03, min(1, (end - progress) / (end - begin)))
+FINISH_FROM = 0.7
+_STEP_AFTER_TRIAL = 0.4
 
 
 @dataclass(frozen=True)
 class Plan:
+    """Up to three descents in a row, each with its own schedule: a trial, the main one, and a finish."""
+
     gradients: int
     """The budget, or under a time limit an estimate."""
     lead: Setting
     rivals: tuple[Setting, ...] = ()
-    """Raced against `lead` if its start disappoints."""
+    """Without any there is no trial, and `lead` is the main descent."""
+    trial: float = 0
+    """The share of the budget that `lead` gets before it is judged. Each rival gets as much work."""
+    batch_size: int = 0
+    """After a trial."""
     finish: Setting | None = None
-    """Takes over the winner's δ where its own decay begins, with a tile of twice the winner's side."""
+    """Takes over δ at `FINISH_FROM`, with a tile of twice the side."""
+
+    def after_trial(self, winner: Setting) -> Setting:
+        return replace(winner, batch_size=self.batch_size, step_size=winner.step_size * _STEP_AFTER_TRIAL, hot=False)
+
+    def only(self, **changes: Any) -> "Plan":
+        """A single descent: the lead, with changes."""
+        lead = replace(self.lead, batch_size=self.batch_size or self.lead.batch_size)
+        return Plan(self.gradients, replace(lead, **changes))
 
 
 def is_large(shape: tuple[int, int, int]) -> bool:
@@ -83,17 +76,16 @@ def plan(task: Task, gradients: int) -> Plan:
     if spec.recipe == "classic":
         batch = min(128, max(8, gradients // 16)) if task.meter.paced_by_clock else 128
         views = min(len(task.images), gradients) if task.meter.paced_by_clock else len(task.images)
-        chosen = Plan(gradients, Setting("cross_entropy", batch, 0.1, views, start="zero", stepper="sign", decay=None))
+        chosen = Plan(gradients, Setting("cross_entropy", batch, 0.1, views, start="zero", stepper="sign"))
     else:
         chosen = (_for_large if is_large(task.shape) else _for_small)(task, gradients // len(task.networks))
     if spec.recipe == "transfer":
-        chosen = Plan(gradients, replace(chosen.lead, augment=True))
+        chosen = chosen.only(augment=True)
     if spec.smoke:
-        lead = replace(chosen.lead, batch_size=32, start="noise" if spec.recipe != "classic" else "zero")
-        chosen = Plan(gradients, lead)
+        chosen = chosen.only(batch_size=32, start="noise" if spec.recipe != "classic" else "zero")
     if spec.start_from:  # a stored δ need not be a tile, and a full-sized step would undo it
         step = min(chosen.lead.step_size, 0.2)
-        chosen = Plan(gradients, replace(chosen.lead, start="given", tile=0, crop=0, step_size=step))
+        chosen = chosen.only(start="given", tile=0, crop=0, step_size=step, hot=False, saturation=1)
     return _overridden(task, replace(chosen, gradients=gradients))
 
 
@@ -107,40 +99,50 @@ def _other_loss(setting: Setting) -> Setting:
     return replace(setting, loss="cosine" if setting.loss == "margin" else "margin")
 
 
-def _batch(task: Task, gradients: int, usual: int) -> int:
+def _batch(task: Task, gradients: float, least: int) -> int:
     """Larger batches run faster, above all on a GPU, but δ needs its number of steps."""
-    return max(usual, min(256 if task.images.is_cuda else 2 * usual, gradients // (32 * usual) * 4))
+    wanted = max(least, min(8, gradients / 64), gradients / (128 * max(8, least)))
+    if task.meter.paced_by_clock:  # a step that is too short is mostly overhead
+        rate = gradients / task.meter.most_seconds
+        wanted = max(wanted, 0.002 * rate if task.images.is_cuda else min(16, 0.08 * rate))
+    return min(int(wanted) // 4 * 4, 256 if task.images.is_cuda else 32)
+
+
+def _raced(task: Task, gradients: int, least: int, lead: Setting, *rivals: Setting) -> Plan:
+    trial = min(0.1, 100 * lead.batch_size / gradients)
+    first, *others = (
+        replace(setting, batch_size=_batch(task, trial * gradients, least)) for setting in (lead, *rivals)
+    )
+    return Plan(gradients, first, tuple(others), trial, lead.batch_size)
 
 
 def _for_small(task: Task, gradients: int) -> Plan:
-    targeted = task.goal.target is not None
-    lead = Setting(
-        _loss(task),
-        _batch(task, gradients, 16),
-        # Large steps find a better basin, but a short job could not recover the pattern that they undo.
-        step_size=(0.7 if task.constraint.is_box else 0.5) * min(1, gradients / 4096) ** (1 / 3),
-        views=max(256, gradients // 2),
-        start="noise" if targeted else "pattern",
-    )
-    if targeted or gradients < 6000:
+    # A very short job could not recover the pattern that a large step undoes.
+    step = 2 * min(1, gradients / 800)
+    lead = Setting(_loss(task), _batch(task, gradients, 16), step, max(256, gradients // 2), hot=True, saturation=2)
+    if task.goal.target is not None:
+        return Plan(gradients, replace(lead, gain=0.85))
+    lead = replace(lead, start="pattern")
+    if gradients < 8000:
         return Plan(gradients, lead)
-    return Plan(gradients, lead, (replace(lead, start="next_pattern"), replace(_other_loss(lead), start="noise")))
+    rivals = replace(lead, start="next_pattern"), replace(_other_loss(lead), start="noise")
+    return _raced(task, gradients, 16, lead, *rivals)
 
 
 def _for_large(task: Task, gradients: int) -> Plan:
-    whole = Setting(_loss(task), _batch(task, gradients, 8), step_size=1.0, views=max(64, gradients // 3))
+    views = max(64, gradients // 3)
+    whole = Setting(_loss(task), _batch(task, gradients, 4), 3.5, views, hot=True, gain=0.85, saturation=2)
     patch = _patch_size(task.networks[0])
     # A transformer's tile must span several patches; a CNN's matches the stride of its last layer.
     tile = 3 * patch if patch else 32
-    crop = _crop(task, 3 * tile if patch or gradients < 1000 else 128)
-    lead = replace(whole, tile=tile, crop=crop, views=min(whole.views, _MOST_CROPS))
-    if gradients < 1500:
+    crop = _crop(task, 3 * tile if patch or gradients < 2000 else 128)
+    lead = replace(whole, tile=tile, crop=crop, views=min(views, _MOST_CROPS))
+    if gradients < 2000:
         return Plan(gradients, lead)
-    # Crops are easier to fool than whole images, so a longer job ends on those, with the tile freed to twice its side.
-    lead, whole = replace(lead, decay=(0, 0.85)), replace(whole, decay=(0, 0.85))
-    rivals = (replace(lead, tile=2 * tile, crop=_crop(task, 5 * tile)), whole, _other_loss(lead))
-    loss = "mixed" if lead.loss == "cosine" else lead.loss
-    return Plan(gradients, lead, rivals, replace(whole, loss=loss, step_size=0.2, decay=(0.7, 1)))
+    rivals = replace(lead, tile=2 * tile, crop=_crop(task, 5 * tile)), whole, _other_loss(lead)
+    # Crops are easier to fool than whole images, so a longer job ends on those.
+    finish = replace(whole, loss="mixed" if lead.loss == "cosine" else lead.loss, step_size=0.3, hot=False)
+    return replace(_raced(task, gradients, 4, lead, *rivals), finish=finish)
 
 
 def _patch_size(network: nn.Module) -> int:
@@ -162,7 +164,7 @@ def _overridden(task: Task, chosen: Plan) -> Plan:
     )
     if not given:
         return chosen
-    lead = replace(chosen.lead, **given)
+    lead = chosen.only(**given).lead
     if lead.start == "zero" and lead.loss == "cosine":
         lead = replace(lead, start="noise")
     return Plan(chosen.gradients, replace(lead, crop=_crop(task, lead.crop) if lead.tile and lead.crop else 0))

@@ -80,7 +80,7 @@ def _folded(original: Logits, probe: Tensor) -> Logits:
             _let_take_crops(module)
     for tensor in (*model.parameters(), *model.buffers()):
         if tensor.ndim == 4:
-            tensor.data = tensor.data.contiguous(memory_format=torch.channels_last)
+            tensor.data = tensor.data.contiguous(memory_format=model.layout)
     return model if _holds(lambda: agree(model(probe), expected)) else original
 
 

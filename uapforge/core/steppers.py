@@ -17,7 +17,7 @@ class Stepper(Stateful):
 
 
 class Adam(Stepper):
-    """Adam with β = (0.5, 0.99) on gradients of unit size.
+    """Adam with β = (0.25, 0.99) on gradients of unit size.
 
     Inside an L2 ball one scale serves all entries: scaling each would move δ off the steepest way.
     """
@@ -31,7 +31,7 @@ class Adam(Stepper):
     def direction(self, gradient: Tensor) -> Tensor:
         gradient = _unit_rms(gradient)
         self.steps += 1
-        mean = self.mean.lerp_(gradient, 0.5) / (1 - 0.5**self.steps)
+        mean = self.mean.lerp_(gradient, 0.75) / (1 - 0.25**self.steps)
         if not self.per_entry:
             return mean
         square = self.square.lerp_(gradient.square(), 0.01) / (1 - 0.99**self.steps)

@@ -45,6 +45,8 @@ class Tracker(Stateful):
         """Run `descent` to that share of the budget, or until the validation split reaches `stop_at`."""
         for step in descent.run(until):
             self.steps += 1
+            if not step.plain:
+                continue
             self._pending.append(step)
             spent = self.task.meter.gradient_images
             validate = spent - self.validated_at >= self._validate_every
@@ -54,24 +56,29 @@ class Tracker(Stateful):
                     return
                 if checkpoint:
                     self.watcher.resumable(self.steps, checkpoint)
-        if self._pending:
+        if self.rows and self.rows[-1]["step"] < self.steps:
             self._add_point(descent, validate=until >= 1)
 
     def _add_point(self, descent: Descent, validate: bool) -> None:
         steps, self._pending, meter = self._pending, [], self.task.meter
         if validate:
             self.validated_at = meter.gradient_images
+        if steps:
+            loss = float(torch.cat([step.losses for step in steps]).mean())
+            rate = float((torch.cat([step.margins for step in steps]) < 0).float().mean())
+            self.movements.append(float(steps[-1].movement))
+        else:  # a descent's last steps need not include a plain one
+            loss, rate = self.rows[-1]["loss"], self.rows[-1]["fooling_rate"]
         point = CurvePoint(
             validation_rate=self._validate(descent.whole()) if validate and len(self.validation) else None,
             step=self.steps,
             gradient_images=meter.gradient_images,
             forward_images=meter.forward_images - self.watched,
-            loss=float(torch.cat([step.losses for step in steps]).mean()),
-            fooling_rate=float((torch.cat([step.margins for step in steps]) < 0).float().mean()),
+            loss=loss,
+            fooling_rate=rate,
             seconds=meter.seconds,
         )
         self.rows.append(point.model_dump())
-        self.movements.append(float(steps[-1].movement))
         self.watcher.point(point, meter.progress, lambda: descent.whole().cpu().numpy())
 
     def _validate(self, delta: Tensor) -> float:

@@ -29,9 +29,17 @@ class Logits(nn.Module):
         super().__init__()
         self.network, self.head = network, head
         self.dtype = torch.float32
-        self.layout = torch.channels_last
+        self.takes_channels_last = True
+        modules = network.modules() if isinstance(network, nn.Module) else ()
+        self._depthwise = any(isinstance(m, nn.Conv2d) and 1 < m.groups == m.in_channels for m in modules)
         self.register_buffer("mean", torch.tensor(mean, dtype=torch.float32).view(1, -1, 1, 1))
         self.register_buffer("std", torch.tensor(std, dtype=torch.float32).view(1, -1, 1, 1))
+
+    @property
+    def layout(self) -> torch.memory_format:
+        # cuDNN compiles for seconds at each new shape of a channels-last depthwise convolution.
+        suits = self.takes_channels_last and not (self._depthwise and self.mean.is_cuda)
+        return torch.channels_last if suits else torch.contiguous_format
 
     def raw(self, images: Tensor) -> Tensor:
         output = self.network(((images - self.mean) / self.std).to(self.dtype).contiguous(memory_format=self.layout))
@@ -70,9 +78,12 @@ class Classifier:
         return self.transform.shape
 
     def to(self, device: torch.device) -> None:
+        before = self.reference.mean.device
         for module in (self.reference, self.differentiable):
             if isinstance(module, Logits):
                 module.to(device)
+        if self.reference.mean.device != before:
+            self.derived.clear()
 
 
 def assemble(
@@ -118,7 +129,7 @@ def _inspect(model: Logits, shape: tuple[int, int, int]) -> tuple[Head, int]:
     try:
         scores = model.raw(probes)
     except RuntimeError:  # a network that calls `view` on its feature maps
-        model.layout = torch.contiguous_format
+        model.takes_channels_last = False
         scores = model.raw(probes)
     count = max(2, scores.shape[1])
     if not ((scores >= 0) & (scores <= 1)).all():

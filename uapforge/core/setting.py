@@ -1,0 +1,55 @@
+"""One way to descend, and how it changes from the first step to the last."""
+
+from dataclasses import dataclass
+from typing import Literal
+
+from uapforge.spec import LossName
+
+_HOT_STEPS = 200
+_HOT_GAIN = 1.75
+_PLAIN_EVERY = 4
+
+
+@dataclass(frozen=True)
+class Dials:
+    """For one step."""
+
+    step_size: float
+    gain: float
+    """The gradient is taken at this multiple of δ."""
+    softness: float
+
+    @property
+    def plain(self) -> bool:
+        """Whether the step's losses and answers are those of δ itself, and so may be reported."""
+        return self.gain == 1 and not self.softness
+
+
+@dataclass(frozen=True)
+class Setting:
+    loss: LossName
+    batch_size: int
+    step_size: float
+    """At first, as a multiple of the bound."""
+    views: int
+    tile: int = 0
+    crop: int = 0
+    start: Literal["zero", "noise", "pattern", "next_pattern", "given"] = "noise"
+    stepper: Literal["adam", "sign"] = "adam"
+    """Adam's step shrinks to almost nothing; the sign step stays as it is."""
+    augment: bool = False
+    hot: bool = False
+    """The first steps see an oversized δ and a soft loss. More images then pull the same way, so that a small batch
+    shows the direction that serves all, and δ does not settle in the first basin that it meets."""
+    gain: float = 1
+    """Once cool. Under 1, images that δ only just fools go on teaching it."""
+    saturation: float = 1
+    """δ is multiplied by this and clipped on delivery: the best δ under L∞ lies in a corner, and noise keeps it out."""
+
+    def dials(self, step: int, progress: float) -> Dials:
+        """`step` and `progress` count from the start of this descent."""
+        step_size = self.step_size * (max(0.02, (1 - progress) ** 1.5) if self.stepper == "adam" else 1)
+        if step % _PLAIN_EVERY == 0:
+            return Dials(step_size, 1, 0)
+        softness = max(0, 1 - step / _HOT_STEPS) * self.hot
+        return Dials(step_size, self.gain + (_HOT_GAIN - self.gain) * min(softness, 1 - progress), softness)
