@@ -75,9 +75,9 @@ def _pace(task: Task) -> tuple[int, bool]:
     for _ in range(2):  # the first pass of a shape prepares its kernels
         began = time.perf_counter()
         passes.forward(task.networks[0], sample, meter).cpu()
-    # A step costs about 2.5 forward passes with its clean one; a crop is about a quarter of an image.
-    each = (time.perf_counter() - began) / len(sample) * 2.5
-    affordable = int(meter.most_seconds / each * (4 if large and task.spec.recipe != "classic" else 1)) + 1
+    # A step costs about three forward passes with its clean one; a crop is about a fifth of an image.
+    each = (time.perf_counter() - began) / len(sample) * 3.2
+    affordable = int(meter.most_seconds / each * (5 if large and task.spec.recipe != "classic" else 1)) + 1
     if affordable > 3 * meter.most_gradients:
         return int(meter.most_gradients), False
     return int(min(affordable, meter.most_gradients)), True

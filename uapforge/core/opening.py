@@ -67,9 +67,10 @@ class _Judge:
         if not self._ranking:
             images, clean = self._images(patterns.images_needed(self._race_passes))
 
-            def under(pattern: patterns.Pattern, rows: slice) -> Tensor:
-                logits = passes.forward(self.network, images[rows], self.task.meter, self._scaled(pattern))
-                return losses.margin(logits, clean[rows], self.task.goal)
+            def under(runners: list[patterns.Pattern], rows: slice) -> Tensor:
+                deltas = torch.stack([self._scaled(p) for p in runners]).repeat_interleave(len(images[rows]), 0)
+                logits = passes.forward(self.network, torch.cat([images[rows]] * len(runners)), self.task.meter, deltas)
+                return losses.margin(logits, clean[rows].repeat(len(runners), 1), self.task.goal).view(len(runners), -1)
 
             self._ranking = patterns.race(under, self._race_passes)
         return self._scaled(self._ranking[setting.start == "next_pattern"])

@@ -52,14 +52,15 @@ def images_needed(passes: int) -> int:
     return sum(max(1, passes // len(_FIELDS) // field) for field in _FIELDS)
 
 
-def race(losses: Callable[[Pattern, slice], Tensor], passes: int) -> list[Pattern]:
+def race(losses: Callable[[list[Pattern], slice], Tensor], passes: int) -> list[Pattern]:
     """The finalists, best first, by successive halving within about `passes` forward images.
 
-    `losses` gives one value an image, lower being better, for a slice of `images_needed` images.
+    `losses` gives one value a pattern and image, lower being better, for a slice of `images_needed` images.
     """
     totals, start = dict.fromkeys(BANK, 0.0), 0
     for field in _FIELDS:
         rows = slice(start, start := start + max(1, passes // len(_FIELDS) // field))
         runners = sorted(totals, key=totals.__getitem__)[:field]
-        totals = {pattern: totals[pattern] + float(losses(pattern, rows).sum()) for pattern in runners}
+        sums = losses(runners, rows).sum(1).tolist()
+        totals = {pattern: totals[pattern] + more for pattern, more in zip(runners, sums, strict=True)}
     return sorted(totals, key=totals.__getitem__)

@@ -41,7 +41,7 @@ class Sampler(Stateful):
         self.views, self.options, self.replacement = views, views.task.spec.prior, replacement
         self.prior = PRIORS[self.options.type](views)
         self.generator = torch.Generator(views.all.device).manual_seed(seed)
-        self.eligible, self.queue = views.all, views.all[:0]
+        self.eligible = self.queue = views.all  # the images are in random order already
         self.weights = torch.ones_like(self.prior.scores)
         self.draws = torch.zeros_like(self.weights)
         """The weight that each view has had in the steps so far."""
@@ -68,7 +68,7 @@ class Sampler(Stateful):
         options = self.options
         if self.steps == 0:
             if options.subset:
-                self.eligible = balanced_subset(self.views.clean(self.views.all)[0], options.subset)
+                self.eligible = self.queue = balanced_subset(self.views.clean(self.views.all)[0], options.subset)
             self.prior.start(self.generator)
         elif options.refresh_every and self.steps % options.refresh_every == 0:
             self.prior.refresh(delta.to(self.weights.device), self.generator)

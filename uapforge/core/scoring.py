@@ -89,7 +89,7 @@ class Scorer:
             logits = self.logits(Part(part.images, part.rows[which]), bank[pattern]).cpu()
             return (losses.lead(logits, torch.from_numpy(clean.classes[which])) / temperature).sigmoid()
 
-        best = patterns.race(under, count)[0]
+        best = patterns.race(lambda runners, rows: torch.stack([under(p, rows) for p in runners]), count)[0]
         noise = torch.randn(shape, generator=torch.Generator().manual_seed(self.spec.split_seed)).sign()
         return Controls(
             images=count,

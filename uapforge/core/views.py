@@ -43,7 +43,9 @@ class Views(Stateful):
     def clean(self, ids: Tensor) -> Tensor:
         """Models × N × K."""
         if not ids.is_cuda and len(unknown := ids[~self.known[ids]].unique()):
-            self._learn(unknown)
+            # Neighbours come along, as a larger pass is cheaper an image and the first draws go in order.
+            block = min(4 * len(ids), passes.Chunks(self._windows[:0, 0, 0, 0]).size)
+            self._learn(self.all[torch.isin(self.all // block, unknown // block) & ~self.known])
         return self.logits[:, ids]
 
     def forward(self, network: Logits, ids: Tensor, delta: Tensor | None = None) -> Tensor:
