@@ -8,7 +8,6 @@ from matplotlib.ticker import LogLocator
 
 from benchmarks import tasks
 from uapforge.core.inputs import Inputs
-from uapforge.core.watcher import Watcher
 from uapforge.local import run_local
 from uapforge.python_api import dataset_of
 from uapforge.spec import JobSpec
@@ -18,36 +17,31 @@ PRIORS = {"uniform": {"type": "uniform"}}
 PRIORS |= {f"entropy, top {share}": {"type": "entropy", "topk_ratio": share} for share in (1, 0.25, 0.1)}
 PRIORS |= {name: {"type": name, "topk_ratio": 1} for name in OTHERS}
 STUDIES = {
-    # gradient images, fitting images, held-out images, where δ is measured on the way, priors
-    "cifar10-resnet20": (8192, 4096, 1500, (1 / 10, 1 / 3, 1 / 2), list(PRIORS)),
-    "timm/resnet18.tv_in1k": (1024, 512, 200, (1 / 2,), ["uniform", "entropy, top 1", "surrogate"]),
+    # gradient images, fitting images, held-out images, priors
+    "cifar10-resnet20": (8192, 4096, 1500, list(PRIORS)),
+    "timm/resnet18.tv_in1k": (1024, 512, 200, ["uniform", "entropy, top 1", "surrogate"]),
 }
+SHARES = (1 / 8, 1 / 4, 1 / 2, 1)
+"""Of the budget, each a job of its own: δ halfway through a job is weaker than that of a job half as long."""
 RECIPES = ("auto", "classic")
 arena_of = functools.cache(tasks.Arena.of)
 
 
-class Snapshots(Watcher):
-    def __init__(self, marks):
-        self.marks, self.taken = list(marks), []
-
-    def point(self, point, fraction, delta):
-        if self.marks and fraction >= self.marks[0]:
-            self.marks.pop(0)
-            self.taken.append((point.passes, delta()))
-
-
 def run(data, key):
-    gradients, fitting, held_out, marks, _ = STUDIES[key["model"]]
+    gradients, fitting, held_out, _ = STUDIES[key["model"]]
     arena, prior = arena_of(data, key["model"], held_out), dict(PRIORS[key["prior"]])
     if prior["type"] == "ensemble":
         prior["models"] = [tasks.model_reference(data, "cifar10-resnet56")]
-    fields = {"recipe": key["recipe"], "seed": key["seed"], "budget": {"gradients": gradients}, "stop_at": None}
-    spec = JobSpec(model=arena.reference, dataset="fit", eval_dataset="token", prior=prior, **fields)
-    # The job scores only a token few images; the arena scores δ at every mark on the same ones.
+    fields = {"recipe": key["recipe"], "seed": key["seed"], "prior": prior, "stop_at": None}
+    # A job scores only a token few images; the arena scores every δ on the same ones.
     datasets = {"fit": dataset_of(arena.fitting[:fitting]), "token": dataset_of(arena.held_out[:8])}
-    snapshots = Snapshots((*marks, 1))
-    run_local(spec, Inputs(datasets=datasets), snapshots)
-    return key | {"curve": [(passes, round(arena.fooling_rate(delta), 4)) for passes, delta in snapshots.taken]}
+    curve = []
+    for share in SHARES:
+        budget = {"gradients": int(share * gradients)}
+        spec = JobSpec(model=arena.reference, dataset="fit", eval_dataset="token", budget=budget, **fields)
+        outcome = run_local(spec, Inputs(datasets=datasets))
+        curve.append((outcome.curve[-1].passes, round(arena.fooling_rate(outcome.delta), 4)))
+    return key | {"curve": curve}
 
 
 def passes_to_reach(curve, rate):
@@ -58,14 +52,14 @@ def passes_to_reach(curve, rate):
 
 def publish(log):
     figure = Figure((11, 8), layout="constrained")
-    rows = {(model, prior): [model.removeprefix("timm/"), prior] for model in STUDIES for prior in STUDIES[model][4]}
+    rows = {(model, prior): [model.removeprefix("timm/"), prior] for model in STUDIES for prior in STUDIES[model][3]}
     for panels, model in zip(figure.subplots(2, 2), STUDIES, strict=True):
         for axes, recipe in zip(panels, RECIPES, strict=True):
-            for prior in STUDIES[model][4]:
+            for prior in STUDIES[model][3]:
                 runs = np.array([row["curve"] for row in log.rows(model=model, recipe=recipe, prior=prior)])
                 curve, number = runs.mean(0), list(PRIORS).index(prior)
                 if prior == "uniform":
-                    bar = curve[-2]  # what uniform sampling has reached at half its budget
+                    bar = curve[-2]  # what uniform sampling reaches with half the budget
                 needed = passes_to_reach(curve, bar[1])
                 ratio = "never" if needed is None else f"{'≤ ' * int(curve[0, 1] > bar[1])}{needed / bar[0]:.2f}"
                 rows[model, prior] += [tasks.mean_and_spread(runs[:, -1, 1].tolist()), f"{curve[-1, 0]:,.0f}", ratio]
@@ -96,7 +90,7 @@ def main():
         for model, study in STUDIES.items()
         for recipe in RECIPES
         for seed in range(arguments.seeds)
-        for prior in study[4]
+        for prior in study[3]
     ]
     log.complete(keys, functools.partial(run, arguments.data))
     publish(log)

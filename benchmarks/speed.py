@@ -48,8 +48,8 @@ TASKS = {
     "mobilenet": Task("timm/mobilenetv3_small_100.lamb_in1k", CNN),
     "vit": Task("timm/vit_tiny_patch16_224.augreg_in21k_ft_in1k", VIT),
 }
-# t for these two; another model's is scaled by the time of its plain forward pass.
-UNITS = {False: ("cifar10-resnet20", 2.0), True: ("timm/resnet18.tv_in1k", 5.0)}
+# t is given for these two; another model's is scaled by the time of its plain forward pass.
+UNITS = ("cifar10-resnet20", "timm/resnet18.tv_in1k")
 
 
 def plain(data, name, device):
@@ -60,7 +60,7 @@ def plain(data, name, device):
 
 
 @torch.no_grad()
-def unit_seconds(data, task, arena, device):
+def unit_seconds(data, task, arena, units, device):
     def cost(name):
         network, batch = plain(data, name, device), torch.from_numpy(arena.fitting[:32]).to(device) / 255
         times = []
@@ -70,7 +70,7 @@ def unit_seconds(data, task, arena, device):
             times.append(time.perf_counter() - began)
         return min(times)
 
-    name, seconds = UNITS["/" in task.model]
+    name, seconds = UNITS["/" in task.model], units["/" in task.model]
     return seconds if name == task.model else round(seconds * cost(task.model) / cost(name), 1)
 
 
@@ -97,8 +97,10 @@ def measure(data, task, arena, method, t, seed, device):
     return list(zip(loop(network, arena.fitting, task.norm, task.xi, marks, seed), marks, strict=True))
 
 
-def publish(log, device):
-    names = [name for name in TASKS if log.rows(task=name, device=device)]
+def publish(log, device, picture):
+    names = [name for name in TASKS if log.rows(task=name, method="uapforge", device=device)]
+    if not names:
+        return
     figure, rows = Figure((11, 3.2 * -(-len(names) // 3)), layout="constrained"), []
     for number, name in enumerate(names):
         axes, task, cells, rates = figure.add_subplot(-(-len(names) // 3), 3, number + 1), TASKS[name], [], {}
@@ -117,7 +119,7 @@ def publish(log, device):
         rows.append([f"`{name}`{' (untuned)' * task.untuned}", seeds, *cells, ", ".join(missed) or "none"])
         axes.set(title=name, xscale="log", xlabel="seconds", ylabel="held-out fooling rate, %")
     figure.legend(*figure.axes[0].get_legend_handles_labels(), loc="outside upper center", ncols=4, frameon=False)
-    figure.savefig(tasks.PICTURES / "speed.png", dpi=90)
+    figure.savefig(tasks.PICTURES / picture, dpi=90)
     print(tasks.markdown(["Task", "Seeds", "uapforge, t", "uapforge, 3t", *CIFAR, "Ahead of uapforge at t"], rows))
 
 
@@ -125,6 +127,7 @@ def main():
     parser = tasks.parser(__doc__)
     parser.add_argument("--tasks", nargs="*", choices=TASKS, default=list(TASKS))
     parser.add_argument("--methods", nargs="*", choices=METHODS, default=METHODS, help="ART takes most of the time")
+    parser.add_argument("--t", nargs=2, type=float, default=(2, 5), help="seconds, on ResNet-20 and on ResNet-18")
     parser.add_argument("--quick", action="store_true", help="two tasks, one seed, no ART: about two minutes")
     arguments, device = parser.parse_args(), choose_device(Settings().device)
     if arguments.quick:
@@ -134,7 +137,10 @@ def main():
         task = TASKS[name]
         arena = tasks.Arena.of(arguments.data, task.model, 300 if "/" in task.model else 2000)
         earlier = log.rows(task=name, device=machine)
-        t = earlier[0]["t"] if earlier else unit_seconds(arguments.data, task, arena, device)
+        t = earlier[0]["t"] if earlier else unit_seconds(arguments.data, task, arena, arguments.t, device)
+        if device.type == "cuda":  # loading its libraries takes longer than a whole run
+            ours(task, arena, t, 99)
+            measure(arguments.data, task, arena, "Cos-UAP", t / 30, 99, device)
         for seed in range(arguments.seeds):
             for method in ("uapforge", *task.peers):
                 key = {"task": name, "method": method, "seed": seed, "device": machine}
@@ -142,8 +148,7 @@ def main():
                     found = measure(arguments.data, task, arena, method, t, seed, device)
                     curve = [(round(seconds, 2), round(arena.fooling_rate(delta), 4)) for delta, seconds in found]
                     log.add(key | {"t": t, "curve": curve})
-    if "uapforge" in arguments.methods:
-        publish(log, machine)
+    publish(log, machine, f"speed-{device.type}.png")
 
 
 if __name__ == "__main__":

@@ -11,6 +11,7 @@ from pathlib import Path
 import numpy as np
 import torch
 
+from uapforge.core.devices import choose_device, exact_float32
 from uapforge.core.inputs import load_dataset, load_model
 from uapforge.datasets.decoded import Decoded
 from uapforge.settings import Settings
@@ -43,6 +44,7 @@ class Arena:
     def of(cls, data, name, held_out):
         cache, reference = Settings().cache(), model_reference(data, name)
         model = load_model(reference, None if "/" in name else Path(reference), cache)
+        model.to(choose_device(Settings().device))
 
         def images(path):
             dataset = load_dataset(data / "data" / path, cache)
@@ -57,10 +59,13 @@ class Arena:
         self.clean = self.answers(0)
 
     @torch.no_grad()
+    @exact_float32()
     def answers(self, delta):
         device = self.network.mean.device
         levels = (torch.as_tensor(delta, device=device) * 255).round()
-        batches = torch.from_numpy(self.held_out).split(64 if self.held_out.shape[-1] < 64 else 8)
+        batches = torch.from_numpy(self.held_out).split(
+            100 if device.type == "cuda" else 64 if self.held_out.shape[-1] < 64 else 8
+        )
         return torch.cat([self.network((x.to(device) + levels).clamp(0, 255) / 255).argmax(1).cpu() for x in batches])
 
     def fooling_rate(self, delta):

@@ -32,7 +32,7 @@ arena_of = functools.cache(tasks.Arena.of)
 def by_activations(network, seed, xi=10 / 255):
     """The objective of PD-UA (Liu et al. 2019), without its texture prior, on the same tile, crop and steps."""
     torch.manual_seed(seed)
-    norms, tile = [], (torch.rand(3, 32, 32) * 2 - 1).mul(xi / 5).requires_grad_()
+    norms, tile = [], (torch.rand(3, 32, 32) * 2 - 1).mul(xi / 5).to(network.mean.device).requires_grad_()
 
     def watch(module, inputs, output):
         norms.append(output.relu().flatten(1).norm(dim=1).log().sum())

@@ -134,9 +134,11 @@ def _for_large(task: Task, gradients: int) -> Plan:
     whole = Setting(_loss(task), _batch(task, gradients, 4), 3.5, views, hot=True, gain=0.85, saturation=2)
     patch = _patch_size(task.networks[0])
     # A transformer's tile must span several patches; a CNN's matches the stride of its last layer.
-    tile = 3 * patch if patch else 32
-    crop = _crop(task, 3 * tile if patch or gradients < 2000 else 128)
-    lead = replace(whole, tile=tile, crop=crop, views=min(views, _MOST_CROPS))
+    # A handful of steps can fit only a smaller one.
+    tile, side = (
+        (3 * patch, 9 * patch) if patch else (16, 64) if gradients < 200 else (32, 96 if gradients < 2000 else 128)
+    )
+    lead = replace(whole, tile=tile, crop=_crop(task, side), views=min(views, _MOST_CROPS))
     if gradients < 2000:
         return Plan(gradients, lead)
     rivals = replace(lead, tile=2 * tile, crop=_crop(task, 5 * tile)), whole, _other_loss(lead)
