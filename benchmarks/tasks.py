@@ -85,7 +85,8 @@ class Log:
 
     def complete(self, keys, run):
         """For runs that are not timed: one a core, on a thread each, finish sooner than one after another."""
-        with ProcessPoolExecutor(None, get_context("spawn"), torch.set_num_threads, [1]) as processes:
+        count = 3 if torch.cuda.is_available() else None
+        with ProcessPoolExecutor(count, get_context("spawn"), torch.set_num_threads, [1]) as processes:
             for row in processes.map(run, [key for key in keys if not self.rows(**key)]):
                 self.add(row)
 

@@ -78,6 +78,8 @@ def _pace(task: Task) -> tuple[int, bool]:
     # A step costs about three forward passes with its clean one; a crop is about a fifth of an image.
     each = (time.perf_counter() - began) / len(sample) * 3.2
     affordable = int(meter.most_seconds / each * (5 if large and task.spec.recipe != "classic" else 1)) + 1
+    if task.images.is_cuda:  # so that a worker's jobs share batch shapes, each of which cuDNN has to plan for
+        affordable = 2 ** round(math.log2(affordable))
     if affordable > 3 * meter.most_gradients:
         return int(meter.most_gradients), False
     return int(min(affordable, meter.most_gradients)), True

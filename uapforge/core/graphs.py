@@ -1,6 +1,7 @@
 """Replays a function's GPU work as one CUDA graph. Launched one by one, a step's small kernels leave a GPU idle."""
 
 import contextlib
+import functools
 import gc
 import warnings
 from collections.abc import Callable, Iterator
@@ -49,13 +50,19 @@ class Graphed:
     def _capture(self, function: Function) -> torch.cuda.CUDAGraph:
         graph, device = torch.cuda.CUDAGraph(), self._inputs[0].device
         # Not `torch.cuda.graph`, which first empties the allocator's cache: refilling that outlasts a short job.
-        with torch.cuda.stream(torch.cuda.Stream(device)), _undisturbed():
+        with torch.cuda.stream(_side_stream(device)), _undisturbed():
             graph.capture_begin(capture_error_mode="thread_local")
             try:
                 self._outputs = function(*self._inputs)
             finally:
                 graph.capture_end()
         return graph
+
+
+@functools.cache
+def _side_stream(device: torch.device) -> torch.cuda.Stream:
+    """Always the same, as cuBLAS keeps a workspace for each."""
+    return torch.cuda.Stream(device)
 
 
 @contextlib.contextmanager

@@ -31,6 +31,7 @@ def run_job(
 ) -> Outcome:
     began = time.perf_counter()
     watcher.phase("loading")
+    torch.cuda.empty_cache()  # nothing else reuses the memory of earlier jobs' graphs
     setup = set_up(spec, load(), cache, device)
     loading_seconds = time.perf_counter() - began
 

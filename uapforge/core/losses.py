@@ -61,7 +61,9 @@ def margin(logits: Tensor, clean: Tensor, goal: Goal) -> Tensor:
 
 def mixed(logits: Tensor, clean: Tensor, goal: Goal) -> Tensor:
     """For the last few images: the cosine keeps the rest fooled, and the margin flips those that are close."""
-    return (4 * _cosine(logits, clean, goal)).exp() / 4 + margin(logits, clean, goal)
+    # Most say goes to the images turned least. With few classes, those that cannot be turned would take it all.
+    focus = min(4, math.log(logits.shape[1]))
+    return (focus * _cosine(logits, clean, goal)).exp() / focus + margin(logits, clean, goal)
 
 
 def cross_entropy(logits: Tensor, clean: Tensor, goal: Goal) -> Tensor:

@@ -25,7 +25,7 @@ class Batch:
 class Objective:
     def __init__(self, views: Views, loss: Loss, micro_batch: int | None, augment: bool) -> None:
         self.views, self.loss, self.task, self.augment = views, loss, views.task, augment
-        self.chunks = passes.Chunks(views.all.new_empty(0, *views.size), micro_batch)
+        self.chunks = passes.Chunks(micro_batch or passes.chunk_size(views.size, views.all.is_cuda))
         self.graph = Graphed() if views.all.is_cuda else None
 
     def gradient(self, delta: Tensor, batch: Batch, softness: float) -> tuple[Tensor, Tensor, Tensor]:

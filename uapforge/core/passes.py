@@ -1,6 +1,7 @@
 """Forward passes in chunks that fit the cache of a CPU or the memory of a GPU."""
 
-from collections.abc import Callable
+import math
+from collections.abc import Callable, Sequence
 from typing import TypeVar
 
 import torch
@@ -21,14 +22,17 @@ def perturbed(images: Tensor, delta: Tensor) -> Tensor:
     return (images + delta).clamp(0, 1)
 
 
+def chunk_size(image_size: Sequence[int], on_gpu: bool) -> int:
+    pixels = math.prod(image_size)
+    at_once = 256 * 224 * 224 if on_gpu else 8 * 224 * 224 if pixels > 64 * 64 else 64 * 32 * 32
+    return max(1, min(2048, at_once // pixels))
+
+
 class Chunks:
     """How many images go through a network at once. Halves, for good, whenever memory runs out."""
 
-    def __init__(self, images: Tensor, size: int | None = None) -> None:
-        pixels = images.shape[-1] * images.shape[-2]
-        at_once = 256 * 224 * 224 if images.is_cuda else 8 * 224 * 224 if pixels > 64 * 64 else 64 * 32 * 32
-        self.size = size or max(1, min(2048, at_once // pixels))
-        self.ran_out = False
+    def __init__(self, size: int) -> None:
+        self.size, self.ran_out = size, False
 
     def map(self, function: Callable[[slice], T], count: int) -> list[T]:
         results, start = [], 0
@@ -66,4 +70,4 @@ def forward(network: Network, pixels: Tensor, meter: Meter, delta: Tensor | None
         meter.count(forward=len(images))
         return logits
 
-    return torch.cat(Chunks(pixels).map(run, len(pixels)))
+    return torch.cat(Chunks(chunk_size(pixels.shape[2:], pixels.is_cuda)).map(run, len(pixels)))

@@ -43,9 +43,9 @@ class Views(Stateful):
     def clean(self, ids: Tensor) -> Tensor:
         """Models × N × K."""
         if not ids.is_cuda and len(unknown := ids[~self.known[ids]].unique()):
-            # Neighbours come along, as a larger pass is cheaper an image and the first draws go in order.
-            block = min(4 * len(ids), passes.Chunks(self._windows[:0, 0, 0, 0]).size)
-            self._learn(self.all[torch.isin(self.all // block, unknown // block) & ~self.known])
+            first, ahead = int(unknown[0]), max(len(unknown), min(4 * len(ids), passes.chunk_size(self.size, False)))
+            in_order = unknown[-1] - first < len(unknown)  # then the next come along: a larger pass is cheaper an image
+            self._learn(self.all[first : first + ahead][~self.known[first : first + ahead]] if in_order else unknown)
         return self.logits[:, ids]
 
     def forward(self, network: Logits, ids: Tensor, delta: Tensor | None = None) -> Tensor:
