@@ -24,6 +24,14 @@ def device_name(device: torch.device) -> str:
     return f"{platform.machine()} CPU ({torch.backends.cpu.get_cpu_capability()}), threads: {torch.get_num_threads()}"
 
 
+def prepare_memory() -> None:
+    """Before a job."""
+    torch.cuda.empty_cache()  # nothing else reuses the memory of earlier jobs' CUDA graphs
+    # glibc keeps freed memory up to twice the largest block that it has freed, if that is under 32 MiB. Short of that,
+    # it hands a pass's activations back to the kernel, and faulting them in again takes up to a third of the time.
+    torch.empty(31 * 2**20, dtype=torch.uint8)
+
+
 @contextlib.contextmanager
 def exact_float32() -> Iterator[None]:
     """By default, cuDNN's float32 convolutions round their inputs to ten bits."""

@@ -55,9 +55,9 @@ def fit(task: Task, validation: Tensor, start: Tensor | None, watcher: Watcher, 
         return state.dumps({"format": _CHECKPOINT_FORMAT, **parts, **choices})
 
     if plan.finish and not tracker.finish_from and not tracker.reached:
-        tracker.follow(descent, recipes.FINISH_FROM, snapshot)
+        tracker.follow(descent, plan.finish_from, snapshot)
         if not tracker.reached and meter.affordable(1, 0):
-            finish = replace(plan.finish, tile=2 * descent.setting.tile)
+            finish = replace(plan.finish, tile=plan.finish.tile and 2 * descent.setting.tile)  # a rival's, if it won
             descent, tracker.finish_from = Descent(task, finish, descent.whole(), task.spec.seed), len(tracker.rows)
     if not tracker.reached:
         tracker.follow(descent, 1, snapshot)
@@ -75,9 +75,9 @@ def _pace(task: Task) -> tuple[int, bool]:
     for _ in range(2):  # the first pass of a shape prepares its kernels
         began = time.perf_counter()
         passes.forward(task.networks[0], sample, meter).cpu()
-    # A step costs about three forward passes with its clean one; a crop is about a fifth of an image.
+    # A step costs about three forward passes with its clean one.
     each = (time.perf_counter() - began) / len(sample) * 3.2
-    affordable = int(meter.most_seconds / each * (5 if large and task.spec.recipe != "classic" else 1)) + 1
+    affordable = int(meter.most_seconds / each * recipes.crop_saving(task)) + 1
     if task.images.is_cuda:  # so that a worker's jobs share batch shapes, each of which cuDNN has to plan for
         affordable = 2 ** round(math.log2(affordable))
     if affordable > 3 * meter.most_gradients:

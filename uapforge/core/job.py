@@ -9,7 +9,7 @@ from uapforge.cache import Cache
 from uapforge.core import fitting, passes, preflight, runtime
 from uapforge.core.assessment import assess
 from uapforge.core.constraint import Constraint
-from uapforge.core.devices import exact_float32
+from uapforge.core.devices import exact_float32, prepare_memory
 from uapforge.core.inputs import Inputs
 from uapforge.core.losses import Goal
 from uapforge.core.meter import Meter
@@ -31,7 +31,7 @@ def run_job(
 ) -> Outcome:
     began = time.perf_counter()
     watcher.phase("loading")
-    torch.cuda.empty_cache()  # nothing else reuses the memory of earlier jobs' graphs
+    prepare_memory()
     setup = set_up(spec, load(), cache, device)
     loading_seconds = time.perf_counter() - began
 

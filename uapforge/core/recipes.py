@@ -15,9 +15,9 @@ _TILE_FROM_SIDE = 128
 _COSINE_FROM_CLASSES = 50
 _POOL_BYTES = (64 * 2**20, 2**30)
 _MOST_CROPS = 4096
+_RACE_FROM = 2000
+"""Gradient images, on large inputs."""
 SMOKE_IMAGES = 200
-FINISH_FROM = 0.7
-_STEP_AFTER_TRIAL = 0.4
 
 
 @dataclass(frozen=True)
@@ -34,10 +34,10 @@ class Plan:
     batch_size: int = 0
     """After a trial."""
     finish: Setting | None = None
-    """Takes over δ at `FINISH_FROM`, with a tile of twice the side."""
+    finish_from: float = 0.7
 
     def after_trial(self, winner: Setting) -> Setting:
-        return replace(winner, batch_size=self.batch_size, step_size=winner.step_size * _STEP_AFTER_TRIAL, hot=False)
+        return replace(winner, batch_size=self.batch_size, step_size=0.4 * winner.step_size, hot=False)
 
     def only(self, **changes: Any) -> "Plan":
         """A single descent: the lead, with changes."""
@@ -67,7 +67,10 @@ def pool_size(spec: JobSpec, shape: tuple[int, int, int], on_gpu: bool) -> int:
     if spec.smoke:
         return SMOKE_IMAGES
     least, most = (size // math.prod(shape) for size in _POOL_BYTES)
-    usable = gradient_budget(spec, shape) or (spec.budget.seconds or 0) * (2000 if on_gpu else 60)
+    gradients = gradient_budget(spec, shape)
+    if gradients and is_large(shape) and spec.recipe != "classic":
+        least = 0  # decoding photos that no step draws would delay a short job
+    usable = gradients or (spec.budget.seconds or 0) * (2000 if on_gpu else 60)
     return max(64, least, min(most, int(usable / 2)))
 
 
@@ -132,19 +135,31 @@ def _for_small(task: Task, gradients: int) -> Plan:
 def _for_large(task: Task, gradients: int) -> Plan:
     views = max(64, gradients // 3)
     whole = Setting(_loss(task), _batch(task, gradients, 4), 3.5, views, hot=True, gain=0.85, saturation=2)
-    patch = _patch_size(task.networks[0])
-    # A transformer's tile must span several patches; a CNN's matches the stride of its last layer.
-    # A handful of steps can fit only a smaller one.
-    tile, side = (
-        (3 * patch, 9 * patch) if patch else (16, 64) if gradients < 200 else (32, 96 if gradients < 2000 else 128)
-    )
+    if patch := _patch_size(task.networks[0]):  # a transformer's tile must span several patches
+        tile, side = 3 * patch, 9 * patch
+    elif gradients < 200:  # a handful of steps can fit only a few unknowns
+        tile, side = 16, 64
+    else:  # the stride of most CNNs' last layer
+        tile, side = 32, 96 if gradients < _RACE_FROM else 128
     lead = replace(whole, tile=tile, crop=_crop(task, side), views=min(views, _MOST_CROPS))
-    if gradients < 2000:
-        return Plan(gradients, lead)
-    rivals = replace(lead, tile=2 * tile, crop=_crop(task, 5 * tile)), whole, _other_loss(lead)
+    chosen = Plan(gradients, lead)
+    if gradients >= _RACE_FROM:
+        rivals = replace(lead, tile=2 * tile, crop=_crop(task, 5 * tile)), whole, _other_loss(lead)
+        chosen = _raced(task, gradients, 4, lead, *rivals)
     # Crops are easier to fool than whole images, so a longer job ends on those.
-    finish = replace(whole, loss="mixed" if lead.loss == "cosine" else lead.loss, step_size=0.3, hot=False)
-    return replace(_raced(task, gradients, 4, lead, *rivals), finish=finish)
+    if patch and gradients >= 1000:  # a transformer tells places apart, so any tile holds it back
+        return replace(chosen, finish=replace(whole, step_size=1, hot=False), finish_from=0.5)
+    if gradients >= _RACE_FROM:
+        loss = "mixed" if lead.loss == "cosine" else lead.loss
+        return replace(chosen, finish=replace(whole, loss=loss, step_size=0.3, tile=2 * tile, hot=False))
+    return chosen
+
+
+def crop_saving(task: Task) -> float:
+    """About how many of the views that a recipe starts on cost as much as one whole image."""
+    if task.spec.recipe == "classic" or not is_large(task.shape):
+        return 1
+    return 2.5 if _patch_size(task.networks[0]) else 5
 
 
 def _patch_size(network: nn.Module) -> int:

@@ -28,8 +28,8 @@ _BLOCK = 256
 
 
 def subsample(images: int) -> int:
-    """Noise, the best pattern, its race and the check for overfitting take under a quarter pass each."""
-    return min(images, max(32, images // 4))
+    """Noise, the best pattern, its race and the check for overfitting take at most a fifth of a pass each."""
+    return min(images, max(32, images // 5))
 
 
 @dataclass(frozen=True)
