@@ -7,6 +7,7 @@ from dataclasses import dataclass
 
 import torch
 from matplotlib.figure import Figure
+from matplotlib.ticker import LogLocator
 
 from benchmarks import baselines, tasks
 from uapforge.core.devices import choose_device, device_name
@@ -115,12 +116,14 @@ def publish(log, device, picture):
             if runs:
                 rates[method] = means[0 if method == "uapforge" else -1][1]
         missed = [method for method, rate in rates.items() if rate > rates["uapforge"]]
-        seeds = len(log.rows(task=name, method="uapforge", device=device))
-        rows.append([f"`{name}`{' (untuned)' * task.untuned}", seeds, *cells, ", ".join(missed) or "none"])
+        rows.append([f"`{name}`{' (untuned)' * task.untuned}", *cells, ", ".join(missed) or "none"])
         axes.set(title=name, xscale="log", xlabel="seconds", ylabel="held-out fooling rate, %")
+        axes.xaxis.set_major_locator(LogLocator(subs=(1, 2, 5)))
+        axes.xaxis.set_major_formatter("{x:g}")
+        axes.xaxis.set_minor_formatter("")
     figure.legend(*figure.axes[0].get_legend_handles_labels(), loc="outside upper center", ncols=4, frameon=False)
     figure.savefig(tasks.PICTURES / picture, dpi=90)
-    print(tasks.markdown(["Task", "Seeds", "uapforge, t", "uapforge, 3t", *CIFAR, "Ahead of uapforge at t"], rows))
+    print(tasks.markdown(["Task", "uapforge, t", "uapforge, 3t", *CIFAR, "Ahead of uapforge at t"], rows))
 
 
 def main():

@@ -10,6 +10,7 @@ import uapforge
 from tests.support import toy
 from uapforge.core.inputs import Inputs
 from uapforge.core.job import run_job
+from uapforge.core.objective import Objective
 from uapforge.core.watcher import Watcher
 from uapforge.local import locate
 from uapforge.settings import Settings
@@ -91,7 +92,13 @@ def test_one_seed_repeats_exactly_and_another_differs(attack):
 
 @pytest.mark.parametrize(
     "fields",
-    [{}, {"prior": "surrogate", "validate_every": 200}, {"recipe": "classic", "stop_at": 1.0}, {"recipe": "transfer"}],
+    [
+        {},
+        {"prior": "surrogate", "validate_every": 200},
+        {"recipe": "classic", "stop_at": 1.0},
+        {"recipe": "transfer"},
+        {"budget": {"gradients": 8000}},  # with a race
+    ],
 )
 def test_a_resumed_job_ends_with_the_same_delta(toy_model, toy_data, fields):
     class Keeper(Watcher):
@@ -105,13 +112,27 @@ def test_a_resumed_job_ends_with_the_same_delta(toy_model, toy_data, fields):
         load = lambda: Inputs().load_missing(spec, locate, cache)  # noqa: E731
         return run_job(spec, load, cache, torch.device("cpu"), watcher, checkpoint)
 
-    spec = JobSpec(model=str(toy_model), dataset=str(toy_data), budget={"gradients": 768}, **fields)
+    spec = JobSpec(model=str(toy_model), dataset=str(toy_data), **{"budget": {"gradients": 768}} | fields)
     cache, keeper = Settings().cache(), Keeper()
     whole = run(keeper)
     resumed = run(Watcher(), keeper.checkpoints[len(keeper.checkpoints) // 2])
     assert np.array_equal(whole.delta, resumed.delta)
     assert [p.loss for p in whole.curve] == [p.loss for p in resumed.curve]
     assert whole.result.cost.forward_images == resumed.result.cost.forward_images
+
+
+def test_the_curve_never_reports_an_oversized_delta(attack, monkeypatch):
+    gradient, sizes = Objective.gradient, []
+
+    def fooled_only_out_of_bounds(self, delta, batch, softness):
+        sizes.append(float(delta.abs().max()) * 255)
+        direction, losses, margins = gradient(self, delta, batch, softness)
+        return direction, losses, torch.full_like(margins, 10.001 - sizes[-1])
+
+    monkeypatch.setattr(Objective, "gradient", fooled_only_out_of_bounds)
+    curve = attack().curve
+    assert max(sizes) > 15 and curve[-1].gradient_images == 768
+    assert {point.fooling_rate for point in curve} == {0}
 
 
 def test_a_psnr_floor_holds_on_the_scored_images(attack):
@@ -177,6 +198,18 @@ def test_large_images_get_a_tile_on_crops_where_the_model_allows(attack, cnn, ri
     plan = outcome.result.provenance.plan
     assert plan["tile"] == 32 and bool(plan["crop"]) != rigid
     assert outcome.result.fooling_rate > outcome.result.controls.noise + 0.2
+
+
+def test_a_longer_job_ends_on_whole_images_and_frees_a_transformers_tile(attack, cnn):
+    images, _ = toy.stripes(200, shape=(128, 128))
+    torch.manual_seed(0)
+    vit = timm.create_model("vit_tiny_patch16_224", img_size=128, embed_dim=24, depth=1, num_heads=2, num_classes=4)
+    vit = toy.rugged(vit, vit.head, images)
+    for model, gradients, tiles in ((cnn, 2000, (64, 128)), (vit, 1000, (0,))):
+        result = attack(model, images, None, gradients=gradients, xi="16/255").result
+        plan = result.provenance.plan
+        assert plan["crop"] == 0 and plan["tile"] in tiles and result.cost.gradient_images == gradients
+        assert result.fooling_rate > result.controls.noise + 0.2
 
 
 def test_one_channel_and_non_square_inputs_work(attack):

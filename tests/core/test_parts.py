@@ -10,6 +10,7 @@ from hypothesis import strategies as st
 from uapforge.core.constraint import Constraint
 from uapforge.core.losses import LOSSES, Goal
 from uapforge.core.sampler import balanced_subset, weights_of
+from uapforge.core.setting import Setting
 from uapforge.intervals import wilson
 from uapforge.spec import JobSpec
 
@@ -45,6 +46,16 @@ def test_weights_keep_the_top_share_and_the_cap(seed, count, share, cap, skew):
     assert weights.sum() == pytest.approx(1, abs=1e-4)
     assert weights.max() <= cap / kept.sum() * (1 + 1e-4)
     assert kept.all() or scores[kept].min() >= scores[~kept].max()
+
+
+@given(st.integers(0, 1000), st.floats(0, 1), st.booleans())
+def test_a_descent_cools_and_keeps_reporting(step, progress, hot):
+    setting = Setting("margin", 16, 2, 256, hot=hot)
+    now, later = setting.dials(step, progress), setting.dials(step + 4, (1 + progress) / 2)
+    assert 0 < later.step_size <= now.step_size and 1 <= later.gain <= now.gain and later.softness <= now.softness
+    assert setting.dials(step, 1).gain == 1
+    assert any(setting.dials(step + ahead, progress).plain for ahead in range(4))
+    assert hot or now.plain
 
 
 def test_the_cap_cuts_no_more_than_it_must():

@@ -65,10 +65,10 @@ def small_cnn(outputs=4, channels=3):
     )
 
 
-def rugged(network, head):
+def rugged(network, head, images=None):
     """An untrained network whose `head` is scaled to give varied, sure answers. Each image has its own gradient."""
     with torch.no_grad():
-        logits = network.eval()((unit(stripes(300)[0]) - 0.5) / 0.25)
+        logits = network.eval()((unit(stripes(300)[0] if images is None else images) - 0.5) / 0.25)
         head.weight *= 4 / logits.std(0)[:, None]
         head.bias.copy_((head.bias - logits.mean(0)) * 4 / logits.std(0))
     return network

@@ -1,7 +1,5 @@
 """The `uapforge` command. Each command imports what it needs when it runs, so that all start quickly."""
 
-import atexit
-import gc
 import io
 import sys
 
@@ -33,9 +31,6 @@ def main() -> None:
     """No crash may exit with 1, which a pipeline reads as a failed gate."""
     if isinstance(sys.stdout, io.TextIOWrapper):  # results hold δ and ∞, which not every console has
         sys.stdout.reconfigure(errors="backslashreplace")
-    # Two tenths of a short command's time: httpx importing its own command line, and collecting garbage on the way out.
-    sys.modules["httpx._main"] = None  # type: ignore[assignment]
-    atexit.register(gc.freeze)
     try:
         app(prog_name="uapforge")
     except Exception as error:

@@ -1,5 +1,8 @@
 """Options that several commands share, and the files that they name."""
 
+import atexit
+import gc
+import sys
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated, Any
 
@@ -26,6 +29,9 @@ _MOST_FILE_BYTES = 2**20
 
 
 def connect(url: str | None) -> "Client":
+    # A short command's time would go to httpx's own command line, and to collecting garbage on the way out.
+    sys.modules.setdefault("httpx._main", None)  # type: ignore[arg-type]
+    atexit.register(gc.freeze)
     from uapforge.client import Client
 
     return Client(url)

@@ -41,7 +41,7 @@ class Descent(Stateful):
         tile = setting.tile or None
         device = "cpu" if task.spec.tuning.update_on_cpu else task.images.device
         self.delta = task.constraint.project(start[:, :tile, :tile].to(device))
-        if beside and beside.setting.crop == setting.crop:
+        if beside and (beside.setting.crop, beside.setting.views) == (setting.crop, setting.views):
             self.sampler: Sampler = beside.sampler
         else:
             self.sampler = Sampler(Views(task, setting.views, setting.crop), seed, setting.stepper == "sign")

@@ -8,6 +8,7 @@ from uapforge.spec import LossName
 _HOT_STEPS = 200
 _HOT_GAIN = 1.75
 _PLAIN_EVERY = 4
+"""So that the curve, which is made of plain steps alone, goes on growing."""
 
 
 @dataclass(frozen=True)
