@@ -7,7 +7,7 @@ from typing import Any
 from torch import nn
 
 from uapforge.core import passes, runtime
-from uapforge.core.setting import Setting
+from uapforge.core.setting import HOT_STEPS, Setting
 from uapforge.core.task import Task
 from uapforge.spec import JobSpec, LossName
 
@@ -112,7 +112,7 @@ def _batch(task: Task, gradients: float, least: int) -> int:
 
 
 def _raced(task: Task, gradients: int, least: int, lead: Setting, *rivals: Setting) -> Plan:
-    trial = min(0.1, 100 * lead.batch_size / gradients)
+    trial = min(0.1, HOT_STEPS * lead.batch_size / gradients)
     first, *others = (
         replace(setting, batch_size=_batch(task, trial * gradients, least)) for setting in (lead, *rivals)
     )
@@ -123,8 +123,8 @@ def _for_small(task: Task, gradients: int) -> Plan:
     # A very short job could not recover the pattern that a large step undoes.
     step = 2 * min(1, gradients / 800)
     lead = Setting(_loss(task), _batch(task, gradients, 16), step, max(256, gradients // 2), hot=True, saturation=2)
-    if task.goal.target is not None:
-        return Plan(gradients, replace(lead, gain=0.85))
+    if task.goal.target is not None:  # the last few images take many small steps
+        return Plan(gradients, replace(lead, batch_size=lead.batch_size // 2, step_size=0.6 * step, gain=0.85))
     lead = replace(lead, start="pattern")
     if gradients < 8000:
         return Plan(gradients, lead)

@@ -5,7 +5,7 @@ from typing import Literal
 
 from uapforge.spec import LossName
 
-_HOT_STEPS = 200
+HOT_STEPS = 200
 _HOT_GAIN = 1.75
 _PLAIN_EVERY = 4
 """So that the curve, which is made of plain steps alone, goes on growing."""
@@ -52,5 +52,5 @@ class Setting:
         step_size = self.step_size * (max(0.02, (1 - progress) ** 1.5) if self.stepper == "adam" else 1)
         if step % _PLAIN_EVERY == 0:
             return Dials(step_size, 1, 0)
-        softness = max(0, 1 - step / _HOT_STEPS) * self.hot
+        softness = max(0, 1 - step / HOT_STEPS) * self.hot
         return Dials(step_size, self.gain + (_HOT_GAIN - self.gain) * min(softness, 1 - progress), softness)
