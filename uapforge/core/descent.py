@@ -24,7 +24,7 @@ class Step:
     margins: Tensor
     movement: Tensor
     """The mean change of δ's entries, as a share of the bound."""
-    plain: bool
+    dials: Dials
 
 
 class Descent(Stateful):
@@ -62,7 +62,7 @@ class Descent(Stateful):
             )
             self.steps += 1
             self.sampler.observe(batch, margins)
-            yield Step(losses, margins, (self.delta - before).abs().mean() / constraint.rms, dials.plain)
+            yield Step(losses, margins, (self.delta - before).abs().mean() / constraint.rms, dials)
 
     def _schedule(self, until: float) -> Iterator[tuple[int, Dials]]:
         meter, models, last_seconds = self.task.meter, len(self.task.networks), 0.0

@@ -29,9 +29,9 @@ def loss_fell(tracker: Tracker) -> bool:
 def late_gain(tracker: Tracker) -> float | None:
     if tracker.steps < _FEWEST_STEPS:
         return None
-    curve = tracker.curve[tracker.finish_from :] or tracker.curve
-    third, last = curve[len(curve) // 2 : len(curve) * 3 // 4] or curve[:1], curve[len(curve) * 3 // 4 :]
-    return statistics.fmean(p.fooling_rate for p in last) - statistics.fmean(p.fooling_rate for p in third)
+    rates = tracker.rates[tracker.finish_from :] or tracker.rates
+    third, last = rates[len(rates) // 2 : len(rates) * 3 // 4] or rates[:1], rates[len(rates) * 3 // 4 :]
+    return statistics.fmean(last) - statistics.fmean(third)
 
 
 def of_fit(spec: JobSpec, fit: Fit, result: Result) -> Iterator[Diagnostic]:

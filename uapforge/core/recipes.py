@@ -9,7 +9,7 @@ from torch import nn
 from uapforge.core import passes, runtime
 from uapforge.core.setting import HOT_STEPS, Setting
 from uapforge.core.task import Task
-from uapforge.spec import JobSpec, LossName
+from uapforge.spec import LEVEL, JobSpec, LossName
 
 _TILE_FROM_SIDE = 128
 _COSINE_FROM_CLASSES = 50
@@ -122,6 +122,8 @@ def _raced(task: Task, gradients: int, least: int, lead: Setting, *rivals: Setti
 def _for_small(task: Task, gradients: int) -> Plan:
     # A very short job could not recover the pattern that a large step undoes.
     step = 2 * min(1, gradients / 800)
+    if task.constraint.is_box:  # nor could one under a tight L∞ bound, where good basins are few
+        step *= min(1, max(0.3, task.constraint.peak / (10 * LEVEL))) ** 1.3
     lead = Setting(_loss(task), _batch(task, gradients, 16), step, max(256, gradients // 2), hot=True, saturation=2)
     if task.goal.target is not None:  # the last few images take many small steps
         return Plan(gradients, replace(lead, batch_size=lead.batch_size // 2, step_size=0.6 * step, gain=0.85))

@@ -17,7 +17,10 @@ from uapforge.results import CurvePoint
 class Tracker(Stateful):
     """Reads from the device only once a point, and places points by counted work, not by the clock."""
 
-    STATE = ("steps", "rows", "finish_from", "movements", "validated_at", "watched", "answers", "best_rate", "best")
+    STATE = (
+        *("steps", "rows", "rates", "finish_from", "movements"),
+        *("validated_at", "watched", "answers", "best_rate", "best"),
+    )
 
     def __init__(self, task: Task, validation: Tensor, gradients: int, watcher: Watcher) -> None:
         self.task, self.validation, self.watcher = task, validation, watcher
@@ -25,6 +28,8 @@ class Tracker(Stateful):
         self._validate_every = task.spec.validate_every or min(gradients / 20, 5000)
         self.steps = self.validated_at = self.watched = 0
         self.rows: list[dict[str, Any]] = []
+        self.rates: list[float] = []
+        """For each row, over all cool steps and not only the plain ones: lower, but with less noise."""
         self.finish_from = 0
         """The first row of the plan's finish, whose loss and rate cannot be compared with earlier ones."""
         self.movements: list[float] = []
@@ -45,12 +50,12 @@ class Tracker(Stateful):
         """Run `descent` to that share of the budget, or until the validation split reaches `stop_at`."""
         for step in descent.run(until):
             self.steps += 1
-            if not step.plain:
-                continue
-            self._pending.append(step)
+            if not step.dials.softness:
+                self._pending.append(step)
             spent = self.task.meter.gradient_images
             validate = spent - self.validated_at >= self._validate_every
-            if validate or not self.rows or spent - self.rows[-1]["gradient_images"] >= self._point_every:
+            due = not self.rows or spent - self.rows[-1]["gradient_images"] >= self._point_every
+            if (due and step.dials.plain) or (validate and (step.dials.plain or len(self.validation))):
                 self._add_point(descent, validate)
                 if self.reached:
                     return
@@ -63,11 +68,11 @@ class Tracker(Stateful):
         steps, self._pending, meter = self._pending, [], self.task.meter
         if validate:
             self.validated_at = meter.gradient_images
-        if steps:
-            loss = float(torch.cat([step.losses for step in steps]).mean())
-            rate = float((torch.cat([step.margins for step in steps]) < 0).float().mean())
-            self.movements.append(float(steps[-1].movement))
-        else:  # a descent's last steps need not include a plain one
+        self.rates.append(_fooled(steps) if steps else self.rates[-1])
+        if plain := [step for step in steps if step.dials.plain]:
+            loss, rate = float(torch.cat([step.losses for step in plain]).mean()), _fooled(plain)
+            self.movements.append(float(plain[-1].movement))
+        else:  # no plain step since the last point
             loss, rate = self.rows[-1]["loss"], self.rows[-1]["fooling_rate"]
         point = CurvePoint(
             validation_rate=self._validate(descent.whole()) if validate and len(self.validation) else None,
@@ -93,3 +98,7 @@ class Tracker(Stateful):
         if rate >= self.best_rate:
             self.best_rate, self.best = rate, delta
         return rate
+
+
+def _fooled(steps: list[Step]) -> float:
+    return float((torch.cat([step.margins for step in steps]) < 0).float().mean())
