@@ -176,7 +176,7 @@ def test_a_rugged_model_shows_overfitting_and_too_large_a_step(attack):
         nn.Conv2d(3, 32, 5, 2), nn.ReLU(), nn.Conv2d(32, 256, 6), nn.ReLU(), nn.Flatten(), nn.Linear(256, 8)
     )
     model = toy.rugged(model, model[-1])
-    few = attack(model, IMAGES[:16], None, eval_images=IMAGES[100:], xi="1/255").result
+    few = attack(model, IMAGES[:16], None, eval_images=IMAGES[100:], xi="1/255", gradients=2048).result
     wild = attack(model, labels=None, recipe="classic", stop_at=None, tuning={"step_size": 2, "batch_size": 8}).result
     assert few.has("overfitted") and wild.has("step_too_large")
 

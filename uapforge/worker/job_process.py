@@ -1,6 +1,5 @@
 """The warm process that runs one job after another. It never touches the database."""
 
-import gc
 import io
 import logging
 import os
@@ -116,9 +115,7 @@ def main(descriptor: int, device_name: str) -> None:
     storage = Storage(settings)
     while True:
         order = orders.get()
-        pipe.send(ending := _run(order, storage, device, _Reporter(pipe.send, settings.checkpoint_seconds)))
-        if isinstance(ending, Failed):
-            gc.collect()  # a traceback's cycles hold the job's memory, which the next job may need
+        pipe.send(_run(order, storage, device, _Reporter(pipe.send, settings.checkpoint_seconds)))
 
 
 if __name__ == "__main__":

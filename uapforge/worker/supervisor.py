@@ -20,6 +20,7 @@ from typing import Any, TypeVar
 from uapforge.db import artifacts, queue, workers
 from uapforge.db.database import Database, patiently
 from uapforge.db.queue import Claim
+from uapforge.errors import UapforgeError
 from uapforge.settings import Settings
 from uapforge.worker.messages import Checkpoint, Failed, Finished, Message, Order, Report
 
@@ -135,6 +136,8 @@ class Supervisor:
         if message.may_pass:
             return self._retry(claim, message.failure.message)
         self._write(queue.fail, claim, message.failure)
+        if message.failure.kind == UapforgeError.kind:  # unforeseen: say, a heap grown to its limit, which stays so
+            self._replace_child()
         return f"failed: {message.failure.message}"
 
     def _retry(self, claim: Claim, cause: str) -> str:
