@@ -196,7 +196,7 @@ class Rigid(nn.Sequential):
 def test_large_images_get_a_tile_on_crops_where_the_model_allows(attack, cnn, rigid):
     outcome = attack(Rigid(cnn) if rigid else cnn, *toy.stripes(120, shape=(128, 128)), gradients=200, xi="16/255")
     plan = outcome.result.provenance.plan
-    assert plan["tile"] == 32 and bool(plan["crop"]) != rigid
+    assert plan["tile"] == 16 and bool(plan["crop"]) != rigid
     assert outcome.result.fooling_rate > outcome.result.controls.noise + 0.2
 
 

@@ -70,9 +70,10 @@ def _pace(task: Task) -> tuple[int, bool]:
     meter = task.meter
     if meter.most_seconds == math.inf:
         return int(meter.most_gradients), False
-    large = recipes.is_large(task.shape)
-    sample = task.images[: (2 if large else 16) * (32 if task.images.is_cuda else 1)]
-    for _ in range(2):  # the first pass of a shape prepares its kernels
+    on_cpu, on_gpu = (1, 64) if recipes.is_large(task.shape) else (16, 512)
+    sample = task.images[: on_gpu if task.images.is_cuda else on_cpu]
+    # The first pass of a shape prepares its kernels. Preflight has done that for a single image.
+    for _ in range(1 if len(sample) == 1 else 2):
         began = time.perf_counter()
         passes.forward(task.networks[0], sample, meter).cpu()
     # A step costs about three forward passes with its clean one.

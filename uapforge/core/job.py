@@ -59,10 +59,10 @@ def run_job(
 
 def _check(setup: Setup, meter: Meter) -> preflight.Findings:
     """Every attacked model, on each dataset. The findings are the first model's, on the scored images."""
-    spec, parts = setup.spec, [setup.split.scored]
-    if spec.eval_dataset and not spec.data_free:
-        parts.append(setup.split.fitting)
-    found = [preflight.check_model(spec, m, part, setup.device, meter) for m in setup.attacked for part in parts]
+    spec, split = setup.spec, setup.split
+    found = [preflight.check_model(spec, model, split.scored, setup.device, meter) for model in setup.attacked]
+    for model in setup.attacked if spec.eval_dataset and not spec.data_free else ():
+        preflight.check_sample(spec, model, split.fitting, setup.device, meter)
     return found[0]
 
 

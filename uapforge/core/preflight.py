@@ -35,7 +35,13 @@ class Findings:
 
 
 def check_model(spec: JobSpec, model: Classifier, part: Part, device: torch.device, meter: Meter) -> Findings:
-    """Looks at a few images, and at more only while something seems wrong."""
+    logits = check_sample(spec, model, part, device, meter)
+    again = passes.forward(model.reference, part.pixels(slice(1), device), meter)
+    return Findings(losses.temperature_of(logits), varies=not agree(again, logits[:1]))
+
+
+def check_sample(spec: JobSpec, model: Classifier, part: Part, device: torch.device, meter: Meter) -> Tensor:
+    """Looks at a few images, and at more only while something seems wrong. Gives their logits."""
     labels = part.labels_for(model, spec)
     logits = torch.empty(0, model.classes.count, device=device)
     for count in (6 if is_large(model.shape) else 32, 32, MOST_IMAGES):
@@ -47,8 +53,7 @@ def check_model(spec: JobSpec, model: Classifier, part: Part, device: torch.devi
             break
     else:
         check_answers(spec, model, answers, known)
-    again = passes.forward(model.reference, part.pixels(slice(1), device), meter)
-    return Findings(losses.temperature_of(logits), varies=not agree(again, logits[:1]))
+    return logits
 
 
 def check_answers(spec: JobSpec, model: Classifier, answers: Answers, labels: NDArray[np.int64] | None) -> None:

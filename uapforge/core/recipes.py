@@ -139,8 +139,8 @@ def _for_large(task: Task, gradients: int) -> Plan:
     whole = Setting(_loss(task), _batch(task, gradients, 4), 3.5, views, hot=True, gain=0.85, saturation=2)
     if patch := _patch_size(task.networks[0]):  # a transformer's tile must span several patches
         tile, side = 3 * patch, 9 * patch
-    elif gradients < 200:  # a handful of steps can fit only a few unknowns
-        tile, side = 16, 64
+    elif (steps := gradients / max(8, whole.batch_size)) < 64:  # so few steps can fit only a few unknowns
+        tile, side = 16, 80 if steps < 32 else 96  # given more steps, δ learns to lean on a small crop's edges
     else:  # the stride of most CNNs' last layer
         tile, side = 32, 96 if gradients < _RACE_FROM else 128
     lead = replace(whole, tile=tile, crop=_crop(task, side), views=min(views, _MOST_CROPS))

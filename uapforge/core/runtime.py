@@ -1,18 +1,21 @@
 """The tuned copy of a model that δ is fitted on. Each change is kept only if the outputs stay the same."""
 
 import copy
+from collections import OrderedDict
 from collections.abc import Callable
 
 import torch
 from timm.layers import BatchNormAct2d
 from timm.models import VisionTransformer
 from torch import Tensor, nn
+from torch.nn import functional
 from torch.nn.utils.fusion import fuse_conv_bn_weights
 
 from uapforge.core.models.classifier import Classifier, Logits, agree
 from uapforge.errors import SetupError
 
 _BFLOAT16_TOLERANCE = 0.05
+_FEW_PRODUCTS = 6_000_000
 
 
 def differentiable(classifier: Classifier) -> Logits:
@@ -71,17 +74,42 @@ def _holds(check: Callable[[], bool]) -> bool:
 
 
 def _folded(original: Logits, probe: Tensor) -> Logits:
-    model = copy.deepcopy(original)
+    model = _twin(original)
     expected, pairs = _run_finding_pairs(model, probe)
     for convolution, name in pairs:
         _fold(model, convolution, name)
     for module in model.modules():
         if isinstance(module, VisionTransformer):
             _let_take_crops(module)
+        elif type(module) is nn.Conv2d and _Pointwise.suits(module) and model.takes_channels_last:
+            module.__class__ = _Pointwise
     for tensor in (*model.parameters(), *model.buffers()):
         if tensor.ndim == 4:
             tensor.data = tensor.data.contiguous(memory_format=model.layout)
     return model if _holds(lambda: agree(model(probe), expected)) else original
+
+
+def _twin(model: Logits) -> Logits:
+    """A deep copy on the same weights' memory. Most of a plain one's time goes to each module's empty hook tables."""
+    made: dict[int, object] = {id(weight): nn.Parameter(weight.data, False) for weight in model.parameters()}
+    for module in model.modules():
+        made |= {
+            id(table): OrderedDict() for table in vars(module).values() if type(table) is OrderedDict and not table
+        }
+    return copy.deepcopy(model, made)
+
+
+class _Pointwise(nn.Conv2d):
+    """A CPU takes longer to set up a small 1×1 convolution than to do it as a matrix product."""
+
+    @staticmethod
+    def suits(layer: nn.Conv2d) -> bool:
+        return (layer.kernel_size, layer.stride, layer.padding, layer.groups) == ((1, 1), (1, 1), (0, 0), 1)
+
+    def forward(self, input: Tensor) -> Tensor:
+        if input.is_cuda or input.numel() * self.out_channels > _FEW_PRODUCTS:
+            return super().forward(input)
+        return functional.linear(input.movedim(-3, -1), self.weight.flatten(1), self.bias).movedim(-1, -3)
 
 
 def _run_finding_pairs(model: Logits, probe: Tensor) -> tuple[Tensor, list[tuple[nn.Conv2d, str]]]:

@@ -53,4 +53,5 @@ class Setting:
         if step % _PLAIN_EVERY == 0:
             return Dials(step_size, 1, 0)
         softness = max(0, 1 - step / HOT_STEPS) * self.hot
-        return Dials(step_size, self.gain + (_HOT_GAIN - self.gain) * min(softness, 1 - progress), softness)
+        heat = min(softness, max(0, 1 - 2 * progress))
+        return Dials(step_size, self.gain + (_HOT_GAIN - self.gain) * heat, softness)

@@ -29,7 +29,8 @@ class Tracker(Stateful):
         self.steps = self.validated_at = self.watched = 0
         self.rows: list[dict[str, Any]] = []
         self.rates: list[float] = []
-        """For each row, over all cool steps and not only the plain ones: lower, but with less noise."""
+        """For each row, over all steps without an oversized δ, as those of a descent's second half are.
+        Lower than the curve, which has only the plain ones, but with less noise."""
         self.finish_from = 0
         """The first row of the plan's finish, whose loss and rate cannot be compared with earlier ones."""
         self.movements: list[float] = []
@@ -50,7 +51,7 @@ class Tracker(Stateful):
         """Run `descent` to that share of the budget, or until the validation split reaches `stop_at`."""
         for step in descent.run(until):
             self.steps += 1
-            if not step.dials.softness:
+            if step.dials.gain <= 1:
                 self._pending.append(step)
             spent = self.task.meter.gradient_images
             validate = spent - self.validated_at >= self._validate_every
