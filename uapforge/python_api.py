@@ -23,7 +23,7 @@ from uapforge.datasets.arrays import read_arrays
 from uapforge.datasets.items import Item
 from uapforge.datasets.pack import Dataset, pack_items
 from uapforge.errors import InputError, parsed
-from uapforge.local import run_local
+from uapforge.local import load_local_model, run_local
 from uapforge.model_config import Preprocessing
 from uapforge.results import Outcome
 from uapforge.settings import Settings
@@ -38,8 +38,8 @@ def attack(
     labels: Any = None,
     *,
     eval_images: Any = None,
-    mean: Channels = 0.0,
-    std: Channels = 1.0,
+    mean: Channels | None = None,
+    std: Channels | None = None,
     input_size: tuple[int, int, int] | None = None,
     class_names: Sequence[str] = (),
     **fields: Any,
@@ -47,7 +47,8 @@ def attack(
     """Fit δ and score it on held-out images. `fields` are those of the job spec.
 
     `model` is a module, which is copied and never changed, or a model's name or folder. A module is
-    given `(x − mean) / std` for x in [0, 1], at `input_size` (C×H×W) or else the first image's size.
+    given `(x − mean) / std` for x in [0, 1], by default x itself, at `input_size` (C×H×W) or else the
+    first image's size. A name or folder brings its own of these three.
     `images` and `eval_images` are a tensor or array, uint8 or in [0, 1]; a `Dataset` or `DataLoader`
     of images or (image, label) pairs; or a path.
     """
@@ -66,9 +67,13 @@ def attack(
             fields[field] = os.fspath(given)
     name = type(model).__name__ if isinstance(model, nn.Module) else os.fspath(model)
     spec = parsed(JobSpec, fields | {"model": name})
+    stated = {"input_size": input_size, "mean": mean, "std": std}
+    stated = {field: value for field, value in stated.items() if value is not None}
     if isinstance(model, nn.Module):
-        values = {"input_size": input_size or _shape_of(images), "mean": mean, "std": std}
+        values = {"input_size": input_size or _shape_of(images), "mean": 0.0, "std": 1.0} | stated
         inputs.models[name] = _classifier(name, model, parsed(Preprocessing, values), class_names)
+    elif stated:
+        _check_preprocessing(load_local_model(name), stated)
     return run_local(spec, inputs)
 
 
@@ -77,6 +82,16 @@ def evaluate(
 ) -> Outcome:
     """Score δ, an array or a file, on all of `images`. The rest is as for `attack`."""
     return attack(model, images, labels, perturbation=delta, **options)
+
+
+def _check_preprocessing(model: Classifier, given: dict[str, Any]) -> None:
+    """A name or folder brings its own, so any other would be dropped without a word."""
+    own = {"input_size": model.shape, "mean": _array(model.reference.mean), "std": _array(model.reference.std)}
+    for field, value in given.items():
+        values, expected = np.ravel(value), np.ravel(own[field])
+        if len(values) not in (1, len(expected)) or not np.allclose(values, expected):
+            shown = ", ".join(f"{number:g}" for number in expected)
+            raise InputError(f"{model.name} has its own {field} ({shown}); leave `{field}` out, or pass a module")
 
 
 def _shape_of(images: Any) -> tuple[int, int, int]:

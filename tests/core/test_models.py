@@ -124,6 +124,26 @@ def test_the_tuned_copy_has_no_batch_norm_and_the_same_outputs(tmp_path, name):
     assert agree(tuned(probes), classifier.reference(probes)) and same_outputs(classifier, network)
 
 
+@pytest.mark.parametrize("images", [1, 160])  # on both sides of the size up to which a 1×1 convolution is a product
+def test_the_tuned_copy_has_the_same_gradients_and_leaves_the_weights_alone(tmp_path, images):
+    network = timm.create_model("mobilenetv3_small_050", num_classes=5).eval()
+    size = {"input_size": [64, 64]}
+    classifier = converted(tmp_path, network.state_dict(), "mobilenetv3_small_050", NORMALISATION | size)
+    probes = probe_images(classifier.shape, images).requires_grad_()
+    models = runtime.tuned(classifier, probes.detach(), "float32"), classifier.reference
+    runtime.tuned(classifier, probes.detach(), "bfloat16")
+    assert models[0] is not models[1]
+    assert agree(*(torch.autograd.grad(model(probes)[:, 0].sum(), probes)[0] for model in models), 0.01)
+    weights = zip(classifier.reference.network.parameters(), network.parameters(), strict=True)
+    assert all(kept.dtype == torch.float32 and torch.equal(kept, given) for kept, given in weights)
+
+
+@pytest.mark.parametrize("fields", [{"mean": 0.4}, {"std": [0.25, 0.25]}, {"input_size": (3, 32, 32)}])
+def test_preprocessing_that_contradicts_a_model_folder_is_refused(attack, toy_model, fields):
+    with pytest.raises(InputError, match=f"has its own {next(iter(fields))}"):
+        attack(toy_model, **fields)
+
+
 def test_a_model_that_bfloat16_spoils_is_fitted_in_float32(tmp_path, monkeypatch):
     monkeypatch.setattr(runtime, "has_bfloat16", lambda device: True)
     weights = ARCHITECTURES["cifar_resnet20"](10, 3).state_dict()

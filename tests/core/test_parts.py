@@ -53,7 +53,7 @@ def test_a_descent_cools_and_keeps_reporting(step, progress, hot):
     setting = Setting("margin", 16, 2, 256, hot=hot)
     now, later = setting.dials(step, progress), setting.dials(step + 4, (1 + progress) / 2)
     assert 0 < later.step_size <= now.step_size and 1 <= later.gain <= now.gain and later.softness <= now.softness
-    assert setting.dials(step, 1).gain == 1
+    assert setting.dials(step, 0.5).gain == 1  # `late_gain` needs all steps of the second half
     assert any(setting.dials(step + ahead, progress).plain for ahead in range(4))
     assert hot or now.plain
 

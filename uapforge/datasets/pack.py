@@ -108,8 +108,10 @@ class Dataset:
         self.skipped = [Skipped(*entry) for entry in json.loads(notes[b"skipped"])]
         self.digests, self._rows = np.unique(np.array(table["digest"].to_pylist(), "S32"), return_index=True)
         self.repeats = len(table) - len(self._rows)
-        self.labels: list[str | None] = table["label"].take(self._rows).to_pylist()
-        self.indices: list[int | None] = table["index"].take(self._rows).to_pylist()
+        # Not Arrow's `take`, whose imports outlast all the rest.
+        labels, indices, rows = table["label"].to_pylist(), table["index"].to_pylist(), self._rows.tolist()
+        self.labels: list[str | None] = [labels[row] for row in rows]
+        self.indices: list[int | None] = [indices[row] for row in rows]
         self.sha256 = hashlib.sha256(self.digests.tobytes()).hexdigest()
         """Of the pixels alone."""
         self._widths, self._data = table["width"], table["data"]
