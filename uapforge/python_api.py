@@ -86,9 +86,9 @@ def evaluate(
 
 def _check_preprocessing(model: Classifier, given: dict[str, Any]) -> None:
     """A name or folder brings its own, so any other would be dropped without a word."""
-    own = {"input_size": model.shape, "mean": _array(model.reference.mean), "std": _array(model.reference.std)}
+    own = {"input_size": model.shape, "mean": model.reference.mean, "std": model.reference.std}
     for field, value in given.items():
-        values, expected = np.ravel(value), np.ravel(own[field])
+        values, expected = _array(value).ravel(), _array(own[field]).ravel()
         if len(values) not in (1, len(expected)) or not np.allclose(values, expected):
             shown = ", ".join(f"{number:g}" for number in expected)
             raise InputError(f"{model.name} has its own {field} ({shown}); leave `{field}` out, or pass a module")

@@ -107,7 +107,7 @@ def _batch(task: Task, gradients: float, least: int) -> int:
     wanted = max(least, min(8, gradients / 64), gradients / (128 * max(8, least)))
     if task.meter.paced_by_clock:  # a step that is too short is mostly overhead
         rate = gradients / task.meter.most_seconds
-        wanted = max(wanted, 0.002 * rate if task.images.is_cuda else min(16, 0.08 * rate))
+        wanted = max(wanted, 0.002 * rate if task.images.is_cuda else min(16, 0.04 * rate))
     return min(int(wanted) // 4 * 4, 256 if task.images.is_cuda else 32)
 
 

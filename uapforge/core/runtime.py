@@ -8,14 +8,13 @@ import torch
 from timm.layers import BatchNormAct2d
 from timm.models import VisionTransformer
 from torch import Tensor, nn
-from torch.nn import functional
 from torch.nn.utils.fusion import fuse_conv_bn_weights
 
+from uapforge.core import pointwise
 from uapforge.core.models.classifier import Classifier, Logits, agree
 from uapforge.errors import SetupError
 
 _BFLOAT16_TOLERANCE = 0.05
-_FEW_PRODUCTS = 6_000_000
 
 
 def differentiable(classifier: Classifier) -> Logits:
@@ -81,8 +80,8 @@ def _folded(original: Logits, probe: Tensor) -> Logits:
     for module in model.modules():
         if isinstance(module, VisionTransformer):
             _let_take_crops(module)
-        elif type(module) is nn.Conv2d and _Pointwise.suits(module) and model.takes_channels_last:
-            module.__class__ = _Pointwise
+    if model.depthwise and model.takes_channels_last and not probe.is_cuda:
+        pointwise.use_products(model)
     for tensor in (*model.parameters(), *model.buffers()):
         if tensor.ndim == 4:
             tensor.data = tensor.data.contiguous(memory_format=model.layout)
@@ -97,19 +96,6 @@ def _twin(model: Logits) -> Logits:
             id(table): OrderedDict() for table in vars(module).values() if type(table) is OrderedDict and not table
         }
     return copy.deepcopy(model, made)
-
-
-class _Pointwise(nn.Conv2d):
-    """A CPU takes longer to set up a small 1×1 convolution than to do it as a matrix product."""
-
-    @staticmethod
-    def suits(layer: nn.Conv2d) -> bool:
-        return (layer.kernel_size, layer.stride, layer.padding, layer.groups) == ((1, 1), (1, 1), (0, 0), 1)
-
-    def forward(self, input: Tensor) -> Tensor:
-        if input.is_cuda or input.numel() * self.out_channels > _FEW_PRODUCTS:
-            return super().forward(input)
-        return functional.linear(input.movedim(-3, -1), self.weight.flatten(1), self.bias).movedim(-1, -3)
 
 
 def _run_finding_pairs(model: Logits, probe: Tensor) -> tuple[Tensor, list[tuple[nn.Conv2d, str]]]:

@@ -31,14 +31,14 @@ class Logits(nn.Module):
         self.dtype = torch.float32
         self.takes_channels_last = True
         modules = network.modules() if isinstance(network, nn.Module) else ()
-        self._depthwise = any(isinstance(m, nn.Conv2d) and 1 < m.groups == m.in_channels for m in modules)
+        self.depthwise = any(isinstance(m, nn.Conv2d) and 1 < m.groups == m.in_channels for m in modules)
         self.register_buffer("mean", torch.tensor(mean, dtype=torch.float32).view(1, -1, 1, 1))
         self.register_buffer("std", torch.tensor(std, dtype=torch.float32).view(1, -1, 1, 1))
 
     @property
     def layout(self) -> torch.memory_format:
         # cuDNN compiles for seconds at each new shape of a channels-last depthwise convolution.
-        suits = self.takes_channels_last and not (self._depthwise and self.mean.is_cuda)
+        suits = self.takes_channels_last and not (self.depthwise and self.mean.is_cuda)
         return torch.channels_last if suits else torch.contiguous_format
 
     def raw(self, images: Tensor) -> Tensor:
