@@ -55,7 +55,7 @@ class _Judge:
     def __init__(self, task: Task, plan: Plan) -> None:
         self.task, self.network = task, task.networks[0]
         self._count = 32 if is_large(task.shape) else 256
-        self._race_passes = max(36, min(plan.gradients // 8, 720))
+        self._race_passes = max(36, min(plan.gradients // 3, 720))  # under 300, a poor start often wins
         self._ranking: list[patterns.Pattern] = []
         self._clean = task.images.new_empty(0, task.classes, dtype=torch.float32)
 
