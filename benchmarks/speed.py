@@ -111,7 +111,9 @@ def publish(log, device, picture):
             means = [[statistics.fmean(values) for values in zip(*mark, strict=True)] for mark in marks]
             axes.plot([s for s, _ in means], [100 * r for _, r in means], "o-", color=f"C{colour}", label=method)
             for mark in [0, -1] if method == "uapforge" else [-1]:
-                shown = runs and f"{tasks.mean_and_spread([r for _, r in marks[mark]])} in {means[mark][0]:.3g} s"
+                shown = (
+                    runs and f"{tasks.mean_and_spread([r for _, r in marks[mark]])} in {round(means[mark][0], 1):g} s"
+                )
                 cells.append(shown or ("not run" if method in task.peers else ""))
             if runs:
                 rates[method] = means[0 if method == "uapforge" else -1][1]

@@ -1,8 +1,11 @@
 """The Celery app. Its messages carry no job, only "look for work", so losing or repeating one is harmless."""
 
+import contextlib
+
 from celery import Celery
 from kombu import Queue
 from kombu.transport import sqlalchemy as sql_transport
+from sqlalchemy.exc import IntegrityError
 
 from uapforge.settings import Settings
 
@@ -41,6 +44,10 @@ class Broker:
         """After a fork. kombu keeps its SQL engines on the class, and SQLite connections must not be shared."""
         for engine, _ in sql_transport.Channel._engines.values():
             engine.dispose(close=False)
+
+    def declare(self) -> None:
+        with contextlib.suppress(IntegrityError):  # another process has just done so
+            self.top_up(0)
 
     def top_up(self, wanted: int) -> None:
         """Have at least `wanted` wake-ups waiting. Also declares the queue."""

@@ -73,6 +73,6 @@ def run_worker(settings: Settings) -> None:
 
     broker.app.task(name=WAKE_UP)(look_for_work)
     if broker.embedded:
-        patiently(lambda: broker.top_up(0))  # processes that create its tables at once collide
+        patiently(broker.declare)  # processes that create its tables at once collide
     quiet = {"quiet": True, "without_gossip": True, "without_mingle": True, "without_heartbeat": True}
     broker.app.Worker(concurrency=len(names), pool_cls="prefork", **quiet).start()
