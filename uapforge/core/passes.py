@@ -24,7 +24,7 @@ def perturbed(images: Tensor, delta: Tensor) -> Tensor:
 
 def chunk_size(image_size: Sequence[int], on_gpu: bool) -> int:
     pixels = math.prod(image_size)
-    at_once = 256 * 224 * 224 if on_gpu else 8 * 224 * 224 if pixels >= 64 * 64 else 64 * 32 * 32
+    at_once = 256 * 224 * 224 if on_gpu else 8 * 224 * 224 if pixels > 64 * 64 else 64 * 32 * 32
     return max(1, min(2048, at_once // pixels))
 
 
