@@ -80,7 +80,7 @@ def _folded(original: Logits, probe: Tensor) -> Logits:
     for module in model.modules():
         if isinstance(module, VisionTransformer):
             _let_take_crops(module)
-    if model.depthwise and model.takes_channels_last and not probe.is_cuda:
+    if model.depthwise and model.layout == torch.channels_last:
         pointwise.use_products(model)
     for tensor in (*model.parameters(), *model.buffers()):
         if tensor.ndim == 4:
