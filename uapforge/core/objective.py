@@ -2,15 +2,16 @@
 
 import random
 from dataclasses import dataclass, replace
+from functools import partial
 
 import torch
 from torch import Tensor
 from torch.nn import functional
 
-from uapforge.core import passes
+from uapforge.core import features, passes
 from uapforge.core.constraint import spread
 from uapforge.core.graphs import Graphed
-from uapforge.core.losses import Goal, Loss
+from uapforge.core.losses import Loss
 from uapforge.core.views import Views
 
 
@@ -28,44 +29,46 @@ class Objective:
         self.chunks = passes.Chunks(micro_batch or passes.chunk_size(views.size, views.all.is_cuda))
         self.graph = Graphed() if views.all.is_cuda else None
 
-    def gradient(self, delta: Tensor, batch: Batch, softness: float) -> tuple[Tensor, Tensor, Tensor]:
-        """The gradient on δ's device, then each view's loss and margin under the first model."""
-        inputs = (delta.to(batch.ids.device), batch.ids, batch.weights, batch.weights.new_full((), softness))
+    def gradient(self, delta: Tensor, batch: Batch, softness: float, swell: Tensor) -> tuple[Tensor, ...]:
+        """The gradient on δ's device; then, under the first model, each view's loss, margin and gain in log energy."""
+        inputs = (delta.to(batch.ids.device), batch.ids, batch.weights, batch.weights.new_full((), softness), swell)
         jitter = batch.number if self.augment and batch.number % 2 == 0 else None
         if self.graph and jitter is None:
-            gradient, losses, margins = self.graph(self._gradient, *inputs)
+            gradient, *measures = self.graph(self._gradient, *inputs)
         else:
-            gradient, losses, margins = self._gradient(*inputs, jitter=jitter)
+            gradient, *measures = self._gradient(*inputs, jitter=jitter)
         self.task.meter.count(gradient=len(batch.ids) * len(self.task.networks))
-        return gradient.to(delta.device), losses, margins
+        return gradient.to(delta.device), *measures
 
     def _gradient(
-        self, delta: Tensor, ids: Tensor, weights: Tensor, softness: Tensor, jitter: int | None = None
-    ) -> tuple[Tensor, Tensor, Tensor]:
+        self, delta: Tensor, ids: Tensor, weights: Tensor, softness: Tensor, swell: Tensor, jitter: int | None = None
+    ) -> tuple[Tensor, ...]:
         pixels, goal = self.views.pixels(ids), replace(self.task.goal, softness=softness)
         # Toward a target no loss reads the clean logits, so they need not be computed.
         clean = self.views.clean(ids) if goal.target is None else self.views.logits[:, ids]
         leaf = delta.detach().requires_grad_()
-        results = [self._of_model(m, leaf, pixels, clean[m], weights, goal, jitter) for m in range(len(clean))]
-        gradient, losses, margins = results[0]
-        if len(results) > 1:  # equal say for each model, whatever the size of its gradients
-            gradient = torch.stack([g / g.abs().mean().clamp_min(1e-37) for g, _, _ in results]).sum(0)
-        return gradient, losses, margins
 
-    def _of_model(
-        self, model: int, leaf: Tensor, pixels: Tensor, clean: Tensor, weights: Tensor, goal: Goal, jitter: int | None
-    ) -> tuple[Tensor, Tensor, Tensor]:
         @torch.enable_grad()
-        def run(rows: slice) -> tuple[Tensor, Tensor, Tensor]:
+        def run(model: int, rows: slice) -> tuple[Tensor, ...]:
             images = passes.perturbed(passes.unit(pixels[rows]), spread(leaf, *self.views.size))
-            logits = self.task.networks[model](images if jitter is None else _jittered(images, jitter))
-            losses = self.loss(logits, clean[rows], goal)
-            (gradient,) = torch.autograd.grad((losses * weights[rows]).sum(), leaf)
+            images = images if jitter is None else _jittered(images, jitter)
+            both = features.with_log_energy(self.task.networks[model], images)
+            logits, growth = both[:, :-1], both[:, -1] - self.views.log_energies[model, ids[rows]]
+            losses = self.loss(logits, clean[model, rows], goal)
+            (gradient,) = torch.autograd.grad(((losses - swell * growth) * weights[rows]).sum(), leaf)
             self.task.meter.on_work()
-            return gradient.nan_to_num(0, 0, 0), losses.detach(), goal.margins(logits.detach(), clean[rows])
+            margins = goal.margins(logits.detach(), clean[model, rows])
+            return gradient.nan_to_num(0, 0, 0), losses.detach().nan_to_num(0, 0, 0), margins, growth.detach()
 
-        gradients, losses, margins = zip(*self.chunks.map(run, len(pixels)), strict=True)
-        return torch.stack(gradients).sum(0), torch.cat(losses).nan_to_num(0, 0, 0), torch.cat(margins)
+        def of_model(model: int) -> tuple[Tensor, ...]:
+            gradients, *measures = zip(*self.chunks.map(partial(run, model), len(ids)), strict=True)
+            return torch.stack(gradients).sum(0), *map(torch.cat, measures)
+
+        results = [of_model(model) for model in range(len(clean))]
+        gradient, *measures = results[0]
+        if len(results) > 1:  # equal say for each model, whatever the size of its gradients
+            gradient = torch.stack([g / g.abs().mean().clamp_min(1e-37) for g, *_ in results]).sum(0)
+        return gradient, *measures
 
 
 def _jittered(images: Tensor, seed: int) -> Tensor:

@@ -99,7 +99,7 @@ def _loss(task: Task) -> LossName:
 
 
 def _other_loss(setting: Setting) -> Setting:
-    return replace(setting, loss="cosine" if setting.loss == "margin" else "margin")
+    return replace(setting, loss="cosine" if setting.loss == "margin" else "margin", swells=False)
 
 
 def _batch(task: Task, gradients: float, least: int) -> int:
@@ -135,7 +135,7 @@ def _for_small(task: Task, gradients: int) -> Plan:
 
 
 def _for_large(task: Task, gradients: int) -> Plan:
-    views = max(64, gradients // 3)
+    views = max(32 if task.meter.paced_by_clock else 64, gradients // 3)  # each costs a clean pass
     whole = Setting(_loss(task), _batch(task, gradients, 4), 3.5, views, hot=True, gain=0.85, saturation=2)
     if patch := _patch_size(task.networks[0]):  # a transformer's tile must span several patches
         tile, side = 3 * patch, 9 * patch
@@ -143,7 +143,8 @@ def _for_large(task: Task, gradients: int) -> Plan:
         tile, side = 16, 80 if steps < 32 else 96  # given more steps, δ learns to lean on a small crop's edges
     else:  # the stride of most CNNs' last layer
         tile, side = 32, 96 if gradients < _RACE_FROM else 128
-    lead = replace(whole, tile=tile, crop=_crop(task, side), views=min(views, _MOST_CROPS))
+    swells = whole.loss == "cosine" and not patch and len(task.networks) == 1
+    lead = replace(whole, tile=tile, crop=_crop(task, side), views=min(views, _MOST_CROPS), swells=swells)
     chosen = Plan(gradients, lead)
     if gradients >= _RACE_FROM:
         rivals = replace(lead, tile=2 * tile, crop=_crop(task, 5 * tile)), whole, _other_loss(lead)

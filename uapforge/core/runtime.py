@@ -10,7 +10,7 @@ from timm.models import VisionTransformer
 from torch import Tensor, nn
 from torch.nn.utils.fusion import fuse_conv_bn_weights
 
-from uapforge.core import pointwise
+from uapforge.core import features, pointwise
 from uapforge.core.models.classifier import Classifier, Logits, agree
 from uapforge.errors import SetupError
 
@@ -85,7 +85,8 @@ def _folded(original: Logits, probe: Tensor) -> Logits:
     for tensor in (*model.parameters(), *model.buffers()):
         if tensor.ndim == 4:
             tensor.data = tensor.data.contiguous(memory_format=model.layout)
-    return model if _holds(lambda: agree(model(probe), expected)) else original
+    with features.finding_head(model):
+        return model if _holds(lambda: agree(model(probe), expected)) else original
 
 
 def _twin(model: Logits) -> Logits:

@@ -7,6 +7,7 @@ from uapforge.spec import LossName
 
 HOT_STEPS = 200
 _HOT_GAIN = 1.75
+_SWELL, _SWELL_STEPS = 3, 32
 _PLAIN_EVERY = 4
 """So that the curve, which is made of plain steps alone, goes on growing."""
 
@@ -19,6 +20,8 @@ class Dials:
     gain: float
     """The gradient is taken at this multiple of δ."""
     softness: float
+    swell: float
+    """The reward for the log energy of the pooled features, beside the loss."""
 
     @property
     def plain(self) -> bool:
@@ -42,6 +45,8 @@ class Setting:
     hot: bool = False
     """The first steps see an oversized δ and a soft loss. More images then pull the same way, so that a small batch
     shows the direction that serves all, and δ does not settle in the first basin that it meets."""
+    swells: bool = False
+    """The first steps also reward strong features, for as long as δ does make them stronger than the image's own."""
     gain: float = 1
     """Once cool. Under 1, images that δ only just fools go on teaching it."""
     saturation: float = 1
@@ -50,8 +55,9 @@ class Setting:
     def dials(self, step: int, progress: float) -> Dials:
         """`step` and `progress` count from the start of this descent."""
         step_size = self.step_size * (max(0.02, (1 - progress) ** 1.5) if self.stepper == "adam" else 1)
+        swell = _SWELL * max(0, 1 - max(progress, step / _SWELL_STEPS)) * (self.hot and self.swells)
         if step % _PLAIN_EVERY == 0:
-            return Dials(step_size, 1, 0)
+            return Dials(step_size, 1, 0, swell)
         softness = max(0, 1 - step / HOT_STEPS) * self.hot
         heat = min(softness, max(0, 1 - 2 * progress))
-        return Dials(step_size, self.gain + (_HOT_GAIN - self.gain) * heat, softness)
+        return Dials(step_size, self.gain + (_HOT_GAIN - self.gain) * heat, softness, swell)

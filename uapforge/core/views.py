@@ -1,11 +1,13 @@
 """What batches are drawn from: the fitting images or fixed crops and mirror images of them, with their clean logits."""
 
+from functools import partial
+
 import torch
 from torch import Tensor
 
-from uapforge.core import passes
+from uapforge.core import features, passes
 from uapforge.core.constraint import spread
-from uapforge.core.models.classifier import Logits
+from uapforge.core.models.classifier import Network
 from uapforge.core.state import Stateful
 from uapforge.core.task import Task
 
@@ -13,7 +15,7 @@ from uapforge.core.task import Task
 class Views(Stateful):
     """Clean logits are computed when a view is first drawn, so a short job never passes over all."""
 
-    STATE = ("logits", "known")
+    STATE = ("logits", "log_energies", "known")
 
     def __init__(self, task: Task, count: int, crop: int) -> None:
         self.task = task
@@ -28,6 +30,7 @@ class Views(Stateful):
         self._corners = ((0.5 + jitter) * room).long().to(images.device)
         self._windows = images.unfold(2, self.size[0], 1).unfold(3, self.size[1], 1)
         self.logits = torch.zeros(len(task.networks), self.count, task.classes, device=images.device)
+        self.log_energies = torch.zeros_like(self.logits[..., 0])
         self.known = torch.zeros(self.count, dtype=torch.bool)
         if images.is_cuda:  # asking which are known would make every step wait for the GPU
             self._learn(self.all)
@@ -48,12 +51,13 @@ class Views(Stateful):
             self._learn(self.all[first : first + ahead][~self.known[first : first + ahead]] if in_order else unknown)
         return self.logits[:, ids]
 
-    def forward(self, network: Logits, ids: Tensor, delta: Tensor | None = None) -> Tensor:
+    def forward(self, network: Network, ids: Tensor, delta: Tensor | None = None) -> Tensor:
         whole = None if delta is None else spread(delta, *self.size)
         blocks = (self.pixels(block) for block in ids.split(1024))
         return torch.cat([passes.forward(network, block, self.task.meter, whole) for block in blocks])
 
     def _learn(self, ids: Tensor) -> None:
         for model, network in enumerate(self.task.networks):
-            self.logits[model, ids] = self.forward(network, ids)
+            both = self.forward(partial(features.with_log_energy, network), ids)
+            self.logits[model, ids], self.log_energies[model, ids] = both[:, :-1], both[:, -1]
         self.known[ids.cpu()] = True
