@@ -1,6 +1,9 @@
 """The peers: two plain float32 PyTorch loops with frozen weights, and ART. Each gives δ at the marked seconds."""
 
+import contextlib
+import random
 import time
+from unittest import mock
 
 import numpy as np
 import torch
@@ -56,8 +59,8 @@ def cos_uap(network, images, norm, xi, marks, seed):
 
 
 def art(network, images, norm, xi, seconds, seed, inner):
-    """δ and the seconds it took. ART cannot be stopped on a clock, so a trial on a few images sizes its work."""
-    from art.attacks.evasion import UniversalPerturbation
+    """ART has no clock and hands δ over only at its end, so the model stops it, and δ is its last projection."""
+    from art.attacks.evasion import universal_perturbation
     from art.estimators.classification import PyTorchClassifier
 
     classes = network(torch.zeros(1, *images.shape[1:], device=network.mean.device)).shape[1]
@@ -65,14 +68,27 @@ def art(network, images, norm, xi, seconds, seed, inner):
     classifier = PyTorchClassifier(network, torch.nn.CrossEntropyLoss(), images.shape[1:], classes, **options)
     order = np.inf if norm == "linf" else 2
     parameters = {"verbose": False} if inner == "deepfool" else {"eps": xi / 10, "norm": order}
+    attack = universal_perturbation.UniversalPerturbation(
+        classifier, inner, parameters, 0.0, 10**6, xi, order, BATCH, verbose=False
+    )
+    pool, project = images.astype(np.float32) / 255, universal_perturbation.projection
+    delta = np.zeros_like(pool[:1])
 
-    def run(count):
-        np.random.seed(seed)
-        passes = max(1, round(count / len(images)))
-        attack = UniversalPerturbation(classifier, inner, parameters, 0.0, passes, xi, order, BATCH, verbose=False)
-        began = time.perf_counter()
-        attack.generate(images[:count].astype(np.float32) / 255)
-        return torch.as_tensor(attack.noise).reshape(-1, *images.shape[1:])[0], time.perf_counter() - began
+    def kept(*arguments):
+        nonlocal delta
+        delta = project(*arguments)
+        return delta
 
-    trial = 4 if inner == "deepfool" else 32
-    return run(max(trial, int(seconds / run(trial)[1] * trial)))
+    def stop(*_):
+        if time.perf_counter() - began > seconds:
+            raise TimeoutError
+
+    random.seed(seed)
+    began = time.perf_counter()
+    with (
+        mock.patch.object(universal_perturbation, "projection", kept),
+        network.register_forward_pre_hook(stop),
+        contextlib.suppress(TimeoutError),
+    ):
+        attack.generate(pool)
+    return torch.as_tensor(delta[0]), time.perf_counter() - began
