@@ -124,10 +124,10 @@ def test_a_resumed_job_ends_with_the_same_delta(toy_model, toy_data, fields):
 def test_the_curve_never_reports_an_oversized_delta(attack, monkeypatch):
     gradient, sizes = Objective.gradient, []
 
-    def fooled_only_out_of_bounds(self, delta, batch, softness):
+    def fooled_only_out_of_bounds(self, delta, *rest):
         sizes.append(float(delta.abs().max()) * 255)
-        direction, losses, margins = gradient(self, delta, batch, softness)
-        return direction, losses, torch.full_like(margins, 10.001 - sizes[-1])
+        direction, losses, margins, growth = gradient(self, delta, *rest)
+        return direction, losses, torch.full_like(margins, 10.001 - sizes[-1]), growth
 
     monkeypatch.setattr(Objective, "gradient", fooled_only_out_of_bounds)
     curve = attack().curve

@@ -99,7 +99,7 @@ def _loss(task: Task) -> LossName:
 
 
 def _other_loss(setting: Setting) -> Setting:
-    return replace(setting, loss="cosine" if setting.loss == "margin" else "margin", swells=False)
+    return replace(setting, loss="cosine" if setting.loss == "margin" else "margin")
 
 
 def _batch(task: Task, gradients: float, least: int) -> int:
@@ -135,15 +135,19 @@ def _for_small(task: Task, gradients: int) -> Plan:
 
 
 def _for_large(task: Task, gradients: int) -> Plan:
-    views = max(32 if task.meter.paced_by_clock else 64, gradients // 3)  # each costs a clean pass
+    patch = _patch_size(task.networks[0])
+    # Each view costs a clean pass, which a CNN against the clock had better spend on steps.
+    views = max(32 if task.meter.paced_by_clock and not patch else 64, gradients // 3)
     whole = Setting(_loss(task), _batch(task, gradients, 4), 3.5, views, hot=True, gain=0.85, saturation=2)
-    if patch := _patch_size(task.networks[0]):  # a transformer's tile must span several patches
+    steps = gradients / max(8, whole.batch_size)
+    if patch:  # a transformer's tile must span several patches
         tile, side = 3 * patch, 9 * patch
-    elif (steps := gradients / max(8, whole.batch_size)) < 64:  # so few steps can fit only a few unknowns
+    elif steps < 64:  # so few steps can fit only a few unknowns
         tile, side = 16, 80 if steps < 32 else 96  # given more steps, δ learns to lean on a small crop's edges
     else:  # the stride of most CNNs' last layer
         tile, side = 32, 96 if gradients < _RACE_FROM else 128
-    swells = whole.loss == "cosine" and not patch and len(task.networks) == 1
+    # A longer job gains nothing by it, and may end a point lower.
+    swells = steps < 32 and whole.loss == "cosine" and not patch and len(task.networks) == 1
     lead = replace(whole, tile=tile, crop=_crop(task, side), views=min(views, _MOST_CROPS), swells=swells)
     chosen = Plan(gradients, lead)
     if gradients >= _RACE_FROM:

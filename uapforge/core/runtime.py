@@ -85,7 +85,7 @@ def _folded(original: Logits, probe: Tensor) -> Logits:
     for tensor in (*model.parameters(), *model.buffers()):
         if tensor.ndim == 4:
             tensor.data = tensor.data.contiguous(memory_format=model.layout)
-    with features.finding_head(model):
+    with features.tapping_head(model):
         return model if _holds(lambda: agree(model(probe), expected)) else original
 
 

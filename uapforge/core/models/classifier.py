@@ -30,8 +30,6 @@ class Logits(nn.Module):
         self.network, self.head = network, head
         self.dtype = torch.float32
         self.takes_channels_last = True
-        self.pooled_into = ""
-        """In a tuned copy, the name of the layer that takes the pooled features, if there is one."""
         modules = network.modules() if isinstance(network, nn.Module) else ()
         self.depthwise = any(isinstance(m, nn.Conv2d) and 1 < m.groups == m.in_channels for m in modules)
         self.register_buffer("mean", torch.tensor(mean, dtype=torch.float32).view(1, -1, 1, 1))
