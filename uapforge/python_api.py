@@ -48,7 +48,7 @@ def attack(
 
     `model` is a module, which is copied and never changed, or a model's name or folder. A module is
     given `(x − mean) / std` for x in [0, 1], by default x itself, at `input_size` (C×H×W) or else the
-    first image's size. A name or folder brings its own of these three.
+    first image's size. A name or folder brings its own of these three, and its own `class_names`.
     `images` and `eval_images` are a tensor or array, uint8 or in [0, 1]; a `Dataset` or `DataLoader`
     of images or (image, label) pairs; or a path.
     """
@@ -72,8 +72,8 @@ def attack(
     if isinstance(model, nn.Module):
         values = {"input_size": input_size or _shape_of(images), "mean": 0.0, "std": 1.0} | stated
         inputs.models[name] = _classifier(name, model, parsed(Preprocessing, values), class_names)
-    elif stated:
-        _check_preprocessing(load_local_model(name), stated)
+    elif stated or class_names:
+        _check_own(load_local_model(name), stated, class_names)
     return run_local(spec, inputs)
 
 
@@ -84,10 +84,12 @@ def evaluate(
     return attack(model, images, labels, perturbation=delta, **options)
 
 
-def _check_preprocessing(model: Classifier, given: dict[str, Any]) -> None:
+def _check_own(model: Classifier, preprocessing: dict[str, Any], class_names: Sequence[str]) -> None:
     """A name or folder brings its own, so any other would be dropped without a word."""
+    if class_names and not model.classes.are(class_names):
+        raise InputError(f"{model.name} names its classes otherwise; leave `class_names` out, or pass a module")
     own = {"input_size": model.shape, "mean": model.reference.mean, "std": model.reference.std}
-    for field, value in given.items():
+    for field, value in preprocessing.items():
         values, expected = _array(value).ravel(), _array(own[field]).ravel()
         if len(values) not in (1, len(expected)) or not np.allclose(values, expected):
             shown = ", ".join(f"{number:g}" for number in expected)

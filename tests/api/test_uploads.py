@@ -85,7 +85,7 @@ def test_the_operators_limits_give_clear_refusals(tmp_path, toy_model, toy_data)
 
 def test_a_job_that_wants_absurd_memory_fails_alone(tmp_path, toy_model, toy_data):
     config = shutil.copytree(toy_model, tmp_path / "model") / "config.json"
-    config.write_text(config.read_text().replace("16, 16", "1024, 1024"))
+    config.write_text(config.read_text().replace("16, 16", "320, 320"))
     with Stack(tmp_path / "stack", "embedded") as stack:
         stocked(stack.start("api").start("worker", job_memory_bytes=2 * 2**30), toy_model, toy_data)
         stack.client.add("model", "huge", config.parent)
@@ -93,6 +93,7 @@ def test_a_job_that_wants_absurd_memory_fails_alone(tmp_path, toy_model, toy_dat
             "model": "huge",
             "ignore_labels": True,
             "single_class": True,
+            "budget": {"gradients": 8192},
             "tuning": {"batch_size": 8192, "tile": 0},
         }
         jobs = [stack.client.submit(JOB | change) for change in (greedy, {})]

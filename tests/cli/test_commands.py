@@ -2,6 +2,7 @@ import json
 import signal
 import subprocess
 import sys
+from functools import partial
 
 import numpy as np
 import pytest
@@ -103,7 +104,9 @@ def test_a_checkpoint_is_converted_on_the_client(cli, remote, toy_model):
 
 def test_ctrl_c_leaves_the_job_running_and_says_how_to_return(cli, remote):
     job = remote.client.submit(LONG_JOB)
-    with subprocess.Popen([*UAPFORGE, "jobs", "watch", job.id], stderr=subprocess.PIPE, text=True) as watcher:
+    heeding = partial(signal.signal, signal.SIGINT, signal.SIG_DFL)  # a shell's background jobs ignore it
+    command = [*UAPFORGE, "jobs", "watch", job.id]
+    with subprocess.Popen(command, stderr=subprocess.PIPE, text=True, preexec_fn=heeding) as watcher:
         next(line for line in watcher.stderr if "fooled" in line)
         watcher.send_signal(signal.SIGINT)
         assert f"uapforge jobs watch {job.id}" in watcher.stderr.read()

@@ -1,4 +1,5 @@
 import pytest
+import torch
 
 import uapforge
 from tests.support import toy
@@ -15,3 +16,12 @@ def attack(cnn):
         )
 
     return run
+
+
+@pytest.fixture(scope="session")
+def many_classes():
+    """A model, large images and no labels: a job that takes the cosine loss."""
+    images, _ = toy.stripes(120, shape=(128, 128))
+    torch.manual_seed(0)
+    network = toy.small_cnn(60)
+    return toy.rugged(network, network[-1], images), images, None

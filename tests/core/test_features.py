@@ -41,14 +41,6 @@ def test_a_network_without_such_a_batch_of_features_has_no_energy(network):
     assert both.shape == (3, 5) and not both[:, -1].any()
 
 
-@pytest.fixture(scope="module")
-def many_classes():
-    images, _ = toy.stripes(120, shape=(128, 128))
-    torch.manual_seed(0)
-    network = toy.small_cnn(60)
-    return toy.rugged(network, network[-1], images), images, None
-
-
 @pytest.mark.parametrize(("growth", "rewarded"), [(0.5, 16), (-0.5, 3)])
 def test_the_reward_lasts_only_while_delta_strengthens_features(attack, many_classes, monkeypatch, growth, rewarded):
     gradient, swells = Objective.gradient, []
@@ -75,8 +67,10 @@ def test_a_resumed_job_goes_on_with_the_same_reward(attack, many_classes, monkey
     assert len(checkpoints) == 4 + 2 and (whole.delta == resumed.delta).all()
 
 
-def test_a_longer_job_has_no_reward(attack, many_classes):
-    assert not attack(*many_classes, gradients=256).result.provenance.plan["swells"]
+@pytest.mark.parametrize("fields", [{"gradients": 256}, {"gradients": 64, "tuning": {"loss": "margin"}}])
+def test_a_longer_job_or_another_loss_has_no_reward_and_reads_no_features(attack, many_classes, monkeypatch, fields):
+    monkeypatch.delattr(features, "with_log_energy")
+    assert not attack(*many_classes, **fields).result.provenance.plan["swells"]
 
 
 def test_the_reward_strengthens_the_features(attack, many_classes, monkeypatch):

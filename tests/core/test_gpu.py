@@ -2,7 +2,6 @@ import pytest
 import torch
 from torch import nn
 
-from tests.support import toy
 from uapforge.core import objective
 from uapforge.core.graphs import Graphed
 
@@ -47,11 +46,8 @@ def test_a_captured_step_gives_the_delta_of_a_plain_one(on_gpu, monkeypatch):
     assert (captured.delta == plain.delta).all()
 
 
-def test_the_reward_for_strong_features_is_captured(on_gpu):
-    images, _ = toy.stripes(120, shape=(128, 128))
-    torch.manual_seed(0)
-    network = toy.small_cnn(60)
-    plan = on_gpu(toy.rugged(network, network[-1], images), images, None, gradients=64).result.provenance.plan
+def test_the_reward_for_strong_features_is_captured(on_gpu, many_classes):
+    plan = on_gpu(*many_classes, gradients=64).result.provenance.plan
     assert plan["swells"] and plan["cuda_graph"]
 
 

@@ -144,6 +144,12 @@ def test_preprocessing_that_contradicts_a_model_folder_is_refused(attack, toy_mo
         attack(toy_model, **fields)
 
 
+def test_class_names_that_contradict_a_model_folder_are_refused(attack, toy_model):
+    with pytest.raises(InputError, match="names its classes otherwise"):
+        attack(toy_model, class_names=toy.CLASSES[::-1])
+    assert attack(toy_model, gradients=32, class_names=[name.upper() for name in toy.CLASSES]).delta.any()
+
+
 def test_a_model_that_bfloat16_spoils_is_fitted_in_float32(tmp_path, monkeypatch):
     monkeypatch.setattr(runtime, "has_bfloat16", lambda device: True)
     weights = ARCHITECTURES["cifar_resnet20"](10, 3).state_dict()

@@ -1,6 +1,7 @@
 """A few of the soak's faults, each with what it must lead to."""
 
 import pytest
+import torch
 
 from tests.conftest import LONG_JOB, stocked
 from tests.faults import harm
@@ -64,3 +65,15 @@ def test_a_job_that_crashes_and_hangs_its_process_fails_alone(victim, undisturbe
     victim.stop("worker")
     victim.start("worker")
     harm.audit(victim, victim.client.submit(harm.SPEC).id, undisturbed)
+
+
+@pytest.mark.skipif(not torch.cuda.is_available(), reason="needs a GPU")
+def test_a_worker_finds_its_gpu_and_resumes_a_job_there(tmp_path, toy_model, toy_data):
+    with Stack(tmp_path, "embedded", device="auto", **harm.QUICK) as stack:
+        stocked(stack.start("api").start("worker"), toy_model, toy_data)
+        job_id = under_way(stack, LONG_JOB | {"budget": {"gradients": 100_000}})
+        harm.kill_worker(stack)
+        job = stack.client.wait(job_id, 120)
+    assert job.attempt == 2 and job.resumed_from_step > 0 and job.result.cost.gradient_images == 100_000
+    assert job.result.provenance.device == torch.cuda.get_device_name() and job.result.provenance.plan["cuda_graph"]
+    assert job.result.fooling_rate > job.result.controls.noise + 0.2

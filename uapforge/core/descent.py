@@ -47,7 +47,8 @@ class Descent(Stateful):
         if beside and (beside.setting.crop, beside.setting.views) == (setting.crop, setting.views):
             self.sampler: Sampler = beside.sampler
         else:
-            self.sampler = Sampler(Views(task, setting.views, setting.crop), seed, setting.stepper == "sign")
+            views = Views(task, setting.views, setting.crop, energies=setting.swells)
+            self.sampler = Sampler(views, seed, setting.stepper == "sign")
         self.views = self.sampler.views
         self.objective = Objective(self.views, LOSSES[setting.loss], task.spec.tuning.micro_batch, setting.augment)
         self.stepper = (Adam if setting.stepper == "adam" else Stepper)(self.delta, task.constraint.is_box)

@@ -20,11 +20,12 @@ _pooled: ContextVar[list[Tensor]] = ContextVar("pooled")
 @contextlib.contextmanager
 def tapping_head(model: nn.Module) -> Iterator[None]:
     """Around a pass of one image. Taps, for good, the first layer after the last that saw several places."""
-    head: list[nn.Module] = []
+    head: nn.Module | None = None
 
     def before(layer: nn.Conv2d | nn.Linear, inputs: tuple[Tensor, ...]) -> None:
+        nonlocal head
         width = layer.in_channels if isinstance(layer, nn.Conv2d) else layer.in_features
-        head[:] = [*head, layer] if inputs and inputs[0].numel() == width else []
+        head = (head or layer) if inputs and inputs[0].numel() == width else None
 
     with contextlib.ExitStack() as hooks:
         for layer in model.modules():
@@ -32,7 +33,7 @@ def tapping_head(model: nn.Module) -> Iterator[None]:
                 hooks.enter_context(layer.register_forward_pre_hook(before))
         yield
     if head:
-        head[0].register_forward_pre_hook(_tap)
+        head.register_forward_pre_hook(_tap)
 
 
 def _tap(_: nn.Module, inputs: tuple[Tensor]) -> None:

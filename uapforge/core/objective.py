@@ -8,7 +8,7 @@ import torch
 from torch import Tensor
 from torch.nn import functional
 
-from uapforge.core import features, passes
+from uapforge.core import passes
 from uapforge.core.constraint import spread
 from uapforge.core.graphs import Graphed
 from uapforge.core.losses import Loss
@@ -52,7 +52,7 @@ class Objective:
         def run(model: int, rows: slice) -> tuple[Tensor, ...]:
             images = passes.perturbed(passes.unit(pixels[rows]), spread(leaf, *self.views.size))
             images = images if jitter is None else _jittered(images, jitter)
-            both = features.with_log_energy(self.task.networks[model], images)
+            both = self.views.outputs(self.task.networks[model], images)
             logits, growth = both[:, :-1], both[:, -1] - self.views.log_energies[model, ids[rows]]
             losses = self.loss(logits, clean[model, rows], goal)
             (gradient,) = torch.autograd.grad(((losses - swell * growth) * weights[rows]).sum(), leaf)

@@ -89,7 +89,20 @@ def plan(task: Task, gradients: int) -> Plan:
     if spec.start_from:  # a stored δ need not be a tile, and a full-sized step would undo it
         step = min(chosen.lead.step_size, 0.2)
         chosen = chosen.only(start="given", tile=0, crop=0, step_size=step, hot=False, saturation=1)
-    return _overridden(task, replace(chosen, gradients=gradients))
+    chosen = _overridden(task, replace(chosen, gradients=gradients))
+    return replace(chosen, lead=replace(chosen.lead, swells=_swells(task, chosen)))
+
+
+def _swells(task: Task, chosen: Plan) -> bool:
+    """The reward's weight suits only the cosine loss. A longer job gains nothing by it, and may end a point lower."""
+    one_cnn = len(task.networks) == 1 and is_large(task.shape) and not _patch_size(task.networks[0])
+    short = _steps(chosen.gradients, chosen.lead) < 32 and not chosen.rivals
+    return one_cnn and short and chosen.lead.hot and chosen.lead.loss == "cosine"
+
+
+def _steps(gradients: int, setting: Setting) -> float:
+    """Smaller batches than eight are too noisy to count in full."""
+    return gradients / max(8, setting.batch_size)
 
 
 def _loss(task: Task) -> LossName:
@@ -139,16 +152,14 @@ def _for_large(task: Task, gradients: int) -> Plan:
     # Each view costs a clean pass, which a CNN against the clock had better spend on steps.
     views = max(32 if task.meter.paced_by_clock and not patch else 64, gradients // 3)
     whole = Setting(_loss(task), _batch(task, gradients, 4), 3.5, views, hot=True, gain=0.85, saturation=2)
-    steps = gradients / max(8, whole.batch_size)
+    steps = _steps(gradients, whole)
     if patch:  # a transformer's tile must span several patches
         tile, side = 3 * patch, 9 * patch
     elif steps < 64:  # so few steps can fit only a few unknowns
         tile, side = 16, 80 if steps < 32 else 96  # given more steps, δ learns to lean on a small crop's edges
     else:  # the stride of most CNNs' last layer
         tile, side = 32, 96 if gradients < _RACE_FROM else 128
-    # A longer job gains nothing by it, and may end a point lower.
-    swells = steps < 32 and whole.loss == "cosine" and not patch and len(task.networks) == 1
-    lead = replace(whole, tile=tile, crop=_crop(task, side), views=min(views, _MOST_CROPS), swells=swells)
+    lead = replace(whole, tile=tile, crop=_crop(task, side), views=min(views, _MOST_CROPS))
     chosen = Plan(gradients, lead)
     if gradients >= _RACE_FROM:
         rivals = replace(lead, tile=2 * tile, crop=_crop(task, 5 * tile)), whole, _other_loss(lead)

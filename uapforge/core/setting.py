@@ -55,8 +55,7 @@ class Setting:
     def dials(self, step: int, progress: float) -> Dials:
         """`step` and `progress` count from the start of this descent."""
         step_size = self.step_size * (max(0.02, (1 - progress) ** 1.5) if self.stepper == "adam" else 1)
-        swells = self.swells and self.hot and self.loss == "cosine"  # its weight suits no other
-        swell = _SWELL * max(0, 1 - max(progress, step / _SWELL_STEPS)) * swells
+        swell = _SWELL * max(0, 1 - max(progress, step / _SWELL_STEPS)) * self.swells
         if step % _PLAIN_EVERY == 0:
             return Dials(step_size, 1, 0, swell)
         softness = max(0, 1 - step / HOT_STEPS) * self.hot

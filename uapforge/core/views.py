@@ -4,6 +4,7 @@ from functools import partial
 
 import torch
 from torch import Tensor
+from torch.nn import functional
 
 from uapforge.core import features, passes
 from uapforge.core.constraint import spread
@@ -17,8 +18,8 @@ class Views(Stateful):
 
     STATE = ("logits", "log_energies", "known")
 
-    def __init__(self, task: Task, count: int, crop: int) -> None:
-        self.task = task
+    def __init__(self, task: Task, count: int, crop: int, energies: bool = False) -> None:
+        self.task, self.energies = task, energies
         images, (_, height, width) = task.images, task.shape
         self.count = count if crop else min(count, 2 * len(images))
         self.size = (min(crop, height), min(crop, width)) if crop else (height, width)
@@ -31,6 +32,7 @@ class Views(Stateful):
         self._windows = images.unfold(2, self.size[0], 1).unfold(3, self.size[1], 1)
         self.logits = torch.zeros(len(task.networks), self.count, task.classes, device=images.device)
         self.log_energies = torch.zeros_like(self.logits[..., 0])
+        """Of the pooled features. Zero without `energies`."""
         self.known = torch.zeros(self.count, dtype=torch.bool)
         if images.is_cuda:  # asking which are known would make every step wait for the GPU
             self._learn(self.all)
@@ -51,6 +53,10 @@ class Views(Stateful):
             self._learn(self.all[first : first + ahead][~self.known[first : first + ahead]] if in_order else unknown)
         return self.logits[:, ids]
 
+    def outputs(self, network: Network, images: Tensor) -> Tensor:
+        """N×(K+1): the logits, then the log energy."""
+        return features.with_log_energy(network, images) if self.energies else functional.pad(network(images), (0, 1))
+
     def forward(self, network: Network, ids: Tensor, delta: Tensor | None = None) -> Tensor:
         whole = None if delta is None else spread(delta, *self.size)
         blocks = (self.pixels(block) for block in ids.split(1024))
@@ -58,6 +64,6 @@ class Views(Stateful):
 
     def _learn(self, ids: Tensor) -> None:
         for model, network in enumerate(self.task.networks):
-            both = self.forward(partial(features.with_log_energy, network), ids)
+            both = self.forward(partial(self.outputs, network), ids)
             self.logits[model, ids], self.log_energies[model, ids] = both[:, :-1], both[:, -1]
         self.known[ids.cpu()] = True

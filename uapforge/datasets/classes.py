@@ -40,6 +40,11 @@ class Classes:
     def name(self, index: int) -> str:
         return self.names[index].split(",")[0] if self.names else str(index)
 
+    def are(self, names: Sequence[str]) -> bool:
+        """Whether `names` has a spelling of each class, in order."""
+        spelled = (index in self._by_name.get(_folded(name), ()) for index, name in enumerate(names))
+        return len(names) == self.count and all(spelled)
+
     def find(self, label: str) -> int | None:
         matches = self._by_name.get(_folded(label), set())
         if len(matches) > 1:
