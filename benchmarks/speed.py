@@ -42,7 +42,7 @@ TASKS = {
     "r20-l2": Task("cifar10-resnet20", CIFAR, "l2", 1.0),
     "r56": Task("cifar10-resnet56", CIFAR, untuned=True),
     "r56-4": Task("cifar10-resnet56", CIFAR, xi=4 / 255, untuned=True),
-    "r56-l2": Task("cifar10-resnet56", CIFAR, "l2", 1.0, untuned=True),
+    "r56-l2": Task("cifar10-resnet56", CIFAR, "l2", 1.0),
     "resnet18": Task("timm/resnet18.tv_in1k", CNN),
     "resnet50": Task("timm/resnet50.tv_in1k", CNN),
     "resnet50-a1": Task("timm/resnet50.a1_in1k", CNN, untuned=True),

@@ -34,6 +34,14 @@ def test_on_a_linear_model_the_known_optimum_is_found(recipe, norm):
     assert (delta - best).abs().max() < (1e-6 if norm == "linf" else 1.5 / 255)
 
 
+def test_in_a_ball_delta_starts_at_the_centre_and_in_a_box_everywhere(attack):
+    def central_share(**fields):
+        energy = attack(gradients=16, **fields).delta ** 2
+        return energy[:, 4:12, 4:12].sum() / energy.sum()
+
+    assert central_share(norm="l2", xi=1.0) > 0.9 and central_share() == pytest.approx(0.25, abs=0.02)
+
+
 def test_the_rate_is_that_of_plain_pytorch_on_8_bit_images(attack, cnn):
     images, labels = toy.stripes(300, seed=5)
     outcome = attack(eval_images=(images, labels))
@@ -126,8 +134,8 @@ def test_the_curve_never_reports_an_oversized_delta(attack, monkeypatch):
 
     def fooled_only_out_of_bounds(self, delta, *rest):
         sizes.append(float(delta.abs().max()) * 255)
-        direction, losses, margins, growth = gradient(self, delta, *rest)
-        return direction, losses, torch.full_like(margins, 10.001 - sizes[-1]), growth
+        direction, losses, margins, *effects = gradient(self, delta, *rest)
+        return direction, losses, torch.full_like(margins, 10.001 - sizes[-1]), *effects
 
     monkeypatch.setattr(Objective, "gradient", fooled_only_out_of_bounds)
     curve = attack().curve

@@ -73,7 +73,8 @@ class _Judge:
                 return losses.margin(logits, clean[rows].repeat(len(runners), 1), self.task.goal).view(len(runners), -1)
 
             self._ranking = patterns.race(under, self._race_passes)
-        return self._scaled(self._ranking[setting.start == "next_pattern"])
+        pattern = self._scaled(self._ranking[setting.start == "next_pattern"])
+        return pattern if self.task.constraint.is_box else pattern * _spot(*pattern.shape[1:]).to(pattern.device)
 
     def rates(self, descent: Descent) -> tuple[float, float]:
         """The fooling rate, and a smooth version of it that separates runners on few images."""
@@ -92,3 +93,9 @@ class _Judge:
             fresh = passes.forward(self.network, images[len(self._clean) :], self.task.meter)
             self._clean = torch.cat([self._clean, fresh])
         return images, self._clean[:count]
+
+
+def _spot(height: int, width: int) -> Tensor:
+    """Gathers a pattern's energy at the centre. The best δ in a ball is uneven, and steps leave an even one slowly."""
+    bell = (-(torch.linspace(-2.5, 2.5, height)[:, None].square() + torch.linspace(-2.5, 2.5, width).square())).exp()
+    return bell / bell.square().mean().sqrt()
