@@ -153,7 +153,8 @@ def main():
                     found = measure(arguments.data, task, arena, method, t, seed, device)
                     curve = [(round(seconds, 2), round(arena.fooling_rate(delta), 4)) for delta, seconds in found]
                     log.add(key | {"t": t, "curve": curve})
-    publish(log, machine, f"speed-{device.type}.png")
+    kind = "cuda" if device.type == "cuda" else torch.backends.cpu.get_cpu_capability().lower()
+    publish(log, machine, f"speed-{kind}.png")
 
 
 if __name__ == "__main__":

@@ -10,6 +10,7 @@ import torch
 import torchvision
 from PIL import Image
 from torch import nn
+from torch.nn import functional
 
 import uapforge
 from tests.support import toy
@@ -17,10 +18,11 @@ from uapforge import onnx_files
 from uapforge.core import runtime
 from uapforge.core.models import checkpoint
 from uapforge.core.models.cifar import ARCHITECTURES
-from uapforge.core.models.classifier import agree, probe_images
+from uapforge.core.models.classifier import agree, assemble, probe_images
 from uapforge.core.models.folder import load_folder
 from uapforge.core.models.hub import load_hub
 from uapforge.errors import InputError, SetupError
+from uapforge.model_config import Preprocessing
 
 NORMALISATION = {"mean": [0.5], "std": [0.25]}
 
@@ -29,6 +31,10 @@ def converted(tmp_path, content, architecture, given=NORMALISATION):
     torch.save(content, tmp_path / "trained.pth")
     checkpoint.convert(tmp_path / "trained.pth", tmp_path, architecture, given, [])
     return load_folder("model", tmp_path)
+
+
+def assembled(network, side):
+    return assemble("model", network, Preprocessing(input_size=(3, side, side), **NORMALISATION), [], "")
 
 
 def same_outputs(classifier, network):
@@ -157,6 +163,33 @@ def test_a_model_that_bfloat16_spoils_is_fitted_in_float32(tmp_path, monkeypatch
     assert runtime.tuned(converted(tmp_path, weights, "cifar_resnet20"), probes, None).dtype == torch.bfloat16
     weights["linear.bias"] += 1000
     assert runtime.tuned(converted(tmp_path, weights, "cifar_resnet20"), probes, None).dtype == torch.float32
+
+
+@pytest.mark.parametrize(("stride", "dtype"), [(1, torch.bfloat16), (2, torch.float32)])
+def test_a_cpu_fits_a_strided_depthwise_network_in_float32(monkeypatch, stride, dtype):
+    monkeypatch.setattr(runtime, "has_bfloat16", lambda device: True)
+    torch.manual_seed(0)
+    network = nn.Sequential(nn.Conv2d(3, 3, 3, stride, groups=3), nn.AdaptiveAvgPool2d(2), nn.Flatten())
+    assert runtime.tuned(assembled(network, 16), probe_images((3, 16, 16)), None).dtype == dtype
+
+
+def hugging_face_vit():
+    import transformers
+
+    sizes = {"hidden_size": 32, "intermediate_size": 32, "num_hidden_layers": 1, "num_attention_heads": 2}
+    return transformers.ViTForImageClassification(transformers.ViTConfig(image_size=32, **sizes))
+
+
+@pytest.mark.parametrize(
+    "vit", [lambda: timm.models.VisionTransformer(32, embed_dim=32, depth=1, num_heads=2), hugging_face_vit]
+)
+def test_a_cpu_does_not_fuse_attention_in_bfloat16_but_the_reference_still_does(vit, monkeypatch):
+    classifier, probes = assembled(vit(), 32), probe_images((3, 32, 32))
+    halved, fused, calls = runtime.tuned(classifier, probes, "bfloat16"), functional.scaled_dot_product_attention, []
+    monkeypatch.setattr(functional, "scaled_dot_product_attention", lambda *a, **k: calls.append(1) or fused(*a, **k))
+    logits = halved(probes)
+    assert not calls
+    assert agree(logits, classifier.reference(probes), 0.05) and calls
 
 
 class FromChannelsLast(nn.Sequential):

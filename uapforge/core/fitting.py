@@ -8,7 +8,7 @@ from typing import Any
 import torch
 from torch import Tensor
 
-from uapforge.core import passes, recipes, state
+from uapforge.core import packing, passes, recipes, state
 from uapforge.core.descent import Descent
 from uapforge.core.opening import open_descent
 from uapforge.core.recipes import Plan
@@ -29,6 +29,7 @@ class Fit:
     """What was chosen, for the result."""
 
 
+@packing.keeping()
 def fit(task: Task, validation: Tensor, start: Tensor | None, watcher: Watcher, checkpoint: bytes | None) -> Fit:
     saved = state.loads(checkpoint) if checkpoint else {}
     resumed = saved.get("format") == _CHECKPOINT_FORMAT  # after an upgrade, a job may start again

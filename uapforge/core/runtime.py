@@ -10,7 +10,7 @@ from timm.models import VisionTransformer
 from torch import Tensor, nn
 from torch.nn.utils.fusion import fuse_conv_bn_weights
 
-from uapforge.core import features, pointwise
+from uapforge.core import features, packing, pointwise
 from uapforge.core.models.classifier import Classifier, Logits, agree
 from uapforge.errors import SetupError
 
@@ -42,12 +42,10 @@ def tuned(classifier: Classifier, probes: Tensor, precision: str | None) -> Logi
     if "folded" not in classifier.derived:
         classifier.derived["folded"] = _folded(differentiable(classifier), probes[:1])
     model = classifier.derived["folded"]
-    if precision == "float32" or not (precision or has_bfloat16(probes.device)):
+    if precision == "float32" or not (precision or _gains_by_bfloat16(model, probes.device)):
         return model
     if "bfloat16" not in classifier.derived:
-        halved = classifier.derived["bfloat16"] = copy.deepcopy(model)
-        halved.dtype = torch.bfloat16
-        halved.get_submodule("network").bfloat16()
+        classifier.derived["bfloat16"] = _halved(model)
     halved = classifier.derived["bfloat16"]
     faithful = precision or _holds(
         lambda: agree(_centred(halved(probes)), _centred(model(probes)), _BFLOAT16_TOLERANCE)
@@ -59,6 +57,26 @@ def tuned(classifier: Classifier, probes: Tensor, precision: str | None) -> Logi
 def takes_crops(model: Logits, image: Tensor, side: int) -> bool:
     """Whether the model runs on a smaller input than its own; `image` is 1×C×H×W in [0, 1]."""
     return _holds(lambda: bool(model(image[..., :side, :side]).isfinite().all()))
+
+
+def _gains_by_bfloat16(model: Logits, device: torch.device) -> bool:
+    """A CPU's kernel for the gradient of a strided depthwise convolution is so slow in it that a step takes longer."""
+    layers = (layer for layer in model.modules() if isinstance(layer, nn.Conv2d))
+    slow = device.type == "cpu" and any(1 < m.groups == m.in_channels and max(m.stride) > 1 for m in layers)
+    return has_bfloat16(device) and not slow
+
+
+def _halved(model: Logits) -> Logits:
+    halved = _twin(model)
+    halved.dtype = torch.bfloat16
+    halved.get_submodule("network").bfloat16()
+    if not halved.mean.is_cuda:  # where the gradient of fused attention takes six times as long as in float32
+        for module in halved.modules():
+            if hasattr(module, "fused_attn"):  # timm
+                vars(module)["fused_attn"] = False
+            elif unfuse := getattr(module, "set_attn_implementation", None):  # transformers
+                unfuse("eager")
+    return halved
 
 
 def _centred(logits: Tensor) -> Tensor:
@@ -82,6 +100,8 @@ def _folded(original: Logits, probe: Tensor) -> Logits:
             _let_take_crops(module)
     if model.depthwise and model.layout == torch.channels_last:
         pointwise.use_products(model)
+    if not probe.is_cuda:
+        packing.let_pack(model)
     for tensor in (*model.parameters(), *model.buffers()):
         if tensor.ndim == 4:
             tensor.data = tensor.data.contiguous(memory_format=model.layout)
