@@ -33,7 +33,7 @@ class Task:
     norm: str = "linf"
     xi: float = 10 / 255
     untuned: bool = False
-    """No default was ever tried or chosen on it."""
+    """No default was chosen on it."""
 
 
 TASKS = {
