@@ -35,7 +35,7 @@ def test_a_resumed_job_goes_on_with_the_same_reward(attack, many_classes, monkey
     assert len(checkpoints) == 4 + 2 and (whole.delta == resumed.delta).all()
 
 
-@pytest.mark.parametrize("fields", [{"gradients": 256}, {"gradients": 64, "tuning": {"loss": "margin"}}])
+@pytest.mark.parametrize("fields", [{"gradients": 2000}, {"gradients": 64, "tuning": {"loss": "margin"}}])
 def test_a_longer_job_or_another_loss_has_no_reward_and_reads_no_features(attack, many_classes, monkeypatch, fields):
     monkeypatch.delattr(features, "with_log_energy")
     assert not attack(*many_classes, **fields).result.provenance.plan["swells"]

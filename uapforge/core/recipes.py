@@ -100,13 +100,8 @@ def _rewarded(task: Task, chosen: Plan, setting: Setting) -> Setting:
         return setting
     if not is_large(task.shape):
         return replace(setting, herds=setting.loss == "margin" and task.goal.target is None)
-    short = _steps(chosen.gradients, setting) < 32 and not chosen.rivals  # a longer job may end a point lower for it
+    short = chosen.gradients < _RACE_FROM  # a longer job finds a good basin by racing
     return replace(setting, swells=short and setting.loss == "cosine" and not _patch_size(task.networks[0]))
-
-
-def _steps(gradients: int, setting: Setting) -> float:
-    """Smaller batches than eight are too noisy to count in full."""
-    return gradients / max(8, setting.batch_size)
 
 
 def _loss(task: Task) -> LossName:
@@ -156,7 +151,7 @@ def _for_large(task: Task, gradients: int) -> Plan:
     # Each view costs a clean pass, which a CNN against the clock had better spend on steps.
     views = max(32 if task.meter.paced_by_clock and not patch else 64, gradients // 3)
     whole = Setting(_loss(task), _batch(task, gradients, 4), 3.5, views, hot=True, gain=0.85, saturation=2)
-    steps = _steps(gradients, whole)
+    steps = gradients / max(8, whole.batch_size)  # smaller batches are too noisy to count in full
     if patch:  # a transformer's tile must span several patches
         tile, side = 3 * patch, 9 * patch
     elif steps < 64:  # so few steps can fit only a few unknowns
