@@ -1,4 +1,4 @@
-"""Where a network's pooled features are read."""
+"""The reward for strong features: where they are read, and when it counts."""
 
 import pytest
 import timm
@@ -6,7 +6,8 @@ import torch
 from torch import nn
 
 from tests.support import toy
-from uapforge.core import features
+from uapforge.core import features, fitting
+from uapforge.core.objective import Objective
 
 
 def tapped(network, images):
@@ -38,3 +39,47 @@ class OneByOne(nn.Sequential):
 def test_a_network_without_such_a_batch_of_features_has_no_energy(network):
     both = tapped(network, torch.rand(3, 3, 16, 16))
     assert both.shape == (3, 5) and not both[:, -1].any()
+
+
+@pytest.mark.parametrize(("growth", "rewarded"), [(0.5, 16), (-0.5, 3)])
+def test_the_reward_lasts_only_while_delta_strengthens_features(attack, many_classes, monkeypatch, growth, rewarded):
+    gradient, swells = Objective.gradient, []
+
+    def with_growth(self, delta, batch, softness, swell):
+        swells.append(float(swell))
+        *rest, measured = gradient(self, delta, batch, softness, swell)
+        return *rest, torch.full_like(measured, growth)
+
+    monkeypatch.setattr(Objective, "gradient", with_growth)
+    attack(*many_classes, gradients=64)
+    assert [swell > 0 for swell in swells] == [step < rewarded for step in range(16)]
+
+
+def test_a_resumed_job_goes_on_with_the_same_reward(attack, many_classes, monkeypatch):
+    fit, checkpoints = fitting.fit, []
+
+    def resuming(task, validation, start, watcher, _):
+        watcher.resumable = lambda step, checkpoint: checkpoints.append(checkpoint())
+        return fit(task, validation, start, watcher, checkpoints[1] if checkpoints else None)
+
+    monkeypatch.setattr(fitting, "fit", resuming)
+    whole, resumed = (attack(*many_classes, gradients=64) for _ in range(2))
+    assert len(checkpoints) == 4 + 2 and (whole.delta == resumed.delta).all()
+
+
+@pytest.mark.parametrize("fields", [{"gradients": 2000}, {"gradients": 64, "tuning": {"loss": "margin"}}])
+def test_a_longer_job_or_another_loss_has_no_reward_and_reads_no_features(attack, many_classes, monkeypatch, fields):
+    monkeypatch.delattr(features, "with_log_energy")
+    assert not attack(*many_classes, **fields).result.provenance.plan["swells"]
+
+
+def test_the_reward_strengthens_the_features(attack, many_classes, monkeypatch):
+    network, images, _ = many_classes
+
+    def energy():
+        delta = torch.from_numpy(attack(*many_classes, gradients=64).delta)
+        return network[:-1](((toy.unit(images) + delta).clamp(0, 1) - 0.5) / 0.25).square().mean()
+
+    rewarded = energy()
+    monkeypatch.setattr("uapforge.core.setting._SWELL", 0)
+    assert rewarded > energy()

@@ -134,8 +134,8 @@ def test_the_curve_never_reports_an_oversized_delta(attack, monkeypatch):
 
     def fooled_only_out_of_bounds(self, delta, *rest):
         sizes.append(float(delta.abs().max()) * 255)
-        direction, losses, margins, *effects = gradient(self, delta, *rest)
-        return direction, losses, torch.full_like(margins, 10.001 - sizes[-1]), *effects
+        direction, losses, margins, growth = gradient(self, delta, *rest)
+        return direction, losses, torch.full_like(margins, 10.001 - sizes[-1]), growth
 
     monkeypatch.setattr(Objective, "gradient", fooled_only_out_of_bounds)
     curve = attack().curve

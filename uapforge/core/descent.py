@@ -10,13 +10,15 @@ from torch import Tensor
 from uapforge.core.constraint import spread
 from uapforge.core.losses import LOSSES
 from uapforge.core.objective import Objective
-from uapforge.core.rewards import Rewards
 from uapforge.core.sampler import Sampler
 from uapforge.core.setting import Dials, Setting
 from uapforge.core.state import Stateful
 from uapforge.core.steppers import Adam, Stepper
 from uapforge.core.task import Task
 from uapforge.core.views import Views
+
+_SWELL_ON_TRUST = 3
+"""Steps. Every δ starts by weakening the features."""
 
 
 @dataclass(frozen=True)
@@ -31,7 +33,7 @@ class Step:
 class Descent(Stateful):
     """One δ under one setting."""
 
-    STATE = ("delta", "views", "sampler", "stepper", "began", "steps", "rewards")
+    STATE = ("delta", "views", "sampler", "stepper", "began", "steps", "growth")
 
     def __init__(self, task: Task, setting: Setting, start: Tensor, seed: int, beside: "Descent | None" = None) -> None:
         """`start` is at the model's input size; a tile takes its top left corner.
@@ -51,17 +53,19 @@ class Descent(Stateful):
         self.objective = Objective(self.views, LOSSES[setting.loss], task.spec.tuning.micro_batch, setting.augment)
         self.stepper = (Adam if setting.stepper == "adam" else Stepper)(self.delta, task.constraint.is_box)
         self.began, self.steps = task.meter.progress, 0
-        self.rewards = Rewards(task.classes, task.images.device)
+        self.growth = torch.zeros((), device=task.images.device)
+        """Of the features' log energy under δ, over the last few batches."""
 
     def run(self, until: float) -> Iterator[Step]:
         """Step until that share of the job's budget is spent, with a schedule that ends there."""
         constraint = self.task.constraint
         for batch_size, dials in self._schedule(until):
             batch = self.sampler.draw(batch_size, self.delta)
-            gradient, losses, margins, *effects = self.objective.gradient(
-                self.delta * dials.gain, batch, dials.softness, *self.rewards.weights(dials, self.steps)
+            swell = dials.swell * ((self.growth > 0) | (self.steps < _SWELL_ON_TRUST))
+            gradient, losses, margins, growth = self.objective.gradient(
+                self.delta * dials.gain, batch, dials.softness, swell
             )
-            self.rewards.observe(*effects)
+            self.growth = self.growth.lerp(growth.mean(), 0.6)
             before = self.delta
             self.delta = constraint.project(
                 before - dials.step_size * constraint.rms * self.stepper.direction(gradient)

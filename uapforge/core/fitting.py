@@ -17,7 +17,7 @@ from uapforge.core.task import Task
 from uapforge.core.tracker import Tracker
 from uapforge.core.watcher import Watcher
 
-_CHECKPOINT_FORMAT = 3
+_CHECKPOINT_FORMAT = 2
 
 
 @dataclass(frozen=True)

@@ -29,13 +29,9 @@ class Objective:
         self.chunks = passes.Chunks(micro_batch or passes.chunk_size(views.size, views.all.is_cuda))
         self.graph = Graphed() if views.all.is_cuda else None
 
-    def gradient(self, delta: Tensor, batch: Batch, softness: float, swell: Tensor, herd: Tensor) -> tuple[Tensor, ...]:
-        """The gradient on δ's device; then, under the first model, each view's loss, margin, growth and drift.
-
-        `Rewards` explains the last two, and gives their weights `swell` and `herd`.
-        """
-        soft = batch.weights.new_full((), softness)
-        inputs = (delta.to(batch.ids.device), batch.ids, batch.weights, soft, swell, herd)
+    def gradient(self, delta: Tensor, batch: Batch, softness: float, swell: Tensor) -> tuple[Tensor, ...]:
+        """The gradient on δ's device; then, under the first model, each view's loss, margin and gain in log energy."""
+        inputs = (delta.to(batch.ids.device), batch.ids, batch.weights, batch.weights.new_full((), softness), swell)
         jitter = batch.number if self.augment and batch.number % 2 == 0 else None
         if self.graph and jitter is None:
             gradient, *measures = self.graph(self._gradient, *inputs)
@@ -45,14 +41,7 @@ class Objective:
         return gradient.to(delta.device), *measures
 
     def _gradient(
-        self,
-        delta: Tensor,
-        ids: Tensor,
-        weights: Tensor,
-        softness: Tensor,
-        swell: Tensor,
-        herd: Tensor,
-        jitter: int | None = None,
+        self, delta: Tensor, ids: Tensor, weights: Tensor, softness: Tensor, swell: Tensor, jitter: int | None = None
     ) -> tuple[Tensor, ...]:
         pixels, goal = self.views.pixels(ids), replace(self.task.goal, softness=softness)
         # Toward a target no loss reads the clean logits, so they need not be computed.
@@ -66,13 +55,10 @@ class Objective:
             both = self.views.outputs(self.task.networks[model], images)
             logits, growth = both[:, :-1], both[:, -1] - self.views.log_energies[model, ids[rows]]
             losses = self.loss(logits, clean[model, rows], goal)
-            log_chances = (logits / goal.temperature).log_softmax(1)
-            rewards = swell * growth + (herd * log_chances).sum(1)
-            (gradient,) = torch.autograd.grad(((losses - rewards) * weights[rows]).sum(), leaf)
+            (gradient,) = torch.autograd.grad(((losses - swell * growth) * weights[rows]).sum(), leaf)
             self.task.meter.on_work()
             margins = goal.margins(logits.detach(), clean[model, rows])
-            drift = log_chances.detach().exp() - (clean[model, rows] / goal.temperature).softmax(1)
-            return gradient.nan_to_num(0, 0, 0), losses.detach().nan_to_num(0, 0, 0), margins, growth.detach(), drift
+            return gradient.nan_to_num(0, 0, 0), losses.detach().nan_to_num(0, 0, 0), margins, growth.detach()
 
         def of_model(model: int) -> tuple[Tensor, ...]:
             gradients, *measures = zip(*self.chunks.map(partial(run, model), len(ids)), strict=True)

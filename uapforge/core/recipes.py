@@ -37,7 +37,7 @@ class Plan:
     finish_from: float = 0.7
 
     def after_trial(self, winner: Setting) -> Setting:
-        return replace(winner, batch_size=self.batch_size, step_size=0.4 * winner.step_size, hot=False, herds=False)
+        return replace(winner, batch_size=self.batch_size, step_size=0.4 * winner.step_size, hot=False)
 
     def only(self, **changes: Any) -> "Plan":
         """A single descent: the lead, with changes."""
@@ -90,18 +90,13 @@ def plan(task: Task, gradients: int) -> Plan:
         step = min(chosen.lead.step_size, 0.2)
         chosen = chosen.only(start="given", tile=0, crop=0, step_size=step, hot=False, saturation=1)
     chosen = _overridden(task, replace(chosen, gradients=gradients))
-    lead, *rivals = (_rewarded(task, chosen, setting) for setting in (chosen.lead, *chosen.rivals))
-    return replace(chosen, lead=lead, rivals=tuple(rivals))
+    return replace(chosen, lead=replace(chosen.lead, swells=_swells(task, chosen)))
 
 
-def _rewarded(task: Task, chosen: Plan, setting: Setting) -> Setting:
-    """Each reward's weight suits one loss."""
-    if not setting.hot or len(task.networks) > 1:
-        return setting
-    if not is_large(task.shape):
-        return replace(setting, herds=setting.loss == "margin" and task.goal.target is None)
-    short = chosen.gradients < _RACE_FROM  # a longer job finds a good basin by racing
-    return replace(setting, swells=short and setting.loss == "cosine" and not _patch_size(task.networks[0]))
+def _swells(task: Task, chosen: Plan) -> bool:
+    """The reward's weight suits only the cosine loss. A longer job finds a good basin by racing."""
+    one_cnn = len(task.networks) == 1 and is_large(task.shape) and not _patch_size(task.networks[0])
+    return one_cnn and chosen.gradients < _RACE_FROM and chosen.lead.hot and chosen.lead.loss == "cosine"
 
 
 def _loss(task: Task) -> LossName:

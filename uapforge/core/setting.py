@@ -8,7 +8,6 @@ from uapforge.spec import LossName
 HOT_STEPS = 200
 _HOT_GAIN = 1.75
 _SWELL, _SWELL_STEPS = 3, 32
-_HERD, _HERD_UNTIL = 0.3, 0.8
 _PLAIN_EVERY = 4
 """So that the curve, which is made of plain steps alone, goes on growing."""
 
@@ -23,8 +22,6 @@ class Dials:
     softness: float
     swell: float
     """The reward for the log energy of the pooled features, beside the loss."""
-    herd: float
-    """The reward for the log probability of the class that δ favours."""
 
     @property
     def plain(self) -> bool:
@@ -50,8 +47,6 @@ class Setting:
     shows the direction that serves all, and δ does not settle in the first basin that it meets."""
     swells: bool = False
     """The first steps also reward strong features, for as long as δ does make them stronger than the image's own."""
-    herds: bool = False
-    """The first steps also reward the class that δ favours so far, in every image."""
     gain: float = 1
     """Once cool. Under 1, images that δ only just fools go on teaching it."""
     saturation: float = 1
@@ -61,9 +56,8 @@ class Setting:
         """`step` and `progress` count from the start of this descent."""
         step_size = self.step_size * (max(0.02, (1 - progress) ** 1.5) if self.stepper == "adam" else 1)
         swell = _SWELL * max(0, 1 - max(progress, step / _SWELL_STEPS)) * self.swells
-        herd = _HERD * max(0, 1 - max(progress / _HERD_UNTIL, step / HOT_STEPS)) * self.herds
         if step % _PLAIN_EVERY == 0:
-            return Dials(step_size, 1, 0, swell, herd)
+            return Dials(step_size, 1, 0, swell)
         softness = max(0, 1 - step / HOT_STEPS) * self.hot
         heat = min(softness, max(0, 1 - 2 * progress))
-        return Dials(step_size, self.gain + (_HOT_GAIN - self.gain) * heat, softness, swell, herd)
+        return Dials(step_size, self.gain + (_HOT_GAIN - self.gain) * heat, softness, swell)
