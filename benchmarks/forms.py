@@ -14,6 +14,7 @@ import uapforge
 from benchmarks import tasks
 from uapforge import onnx_files
 from uapforge.core.models import checkpoint
+from uapforge.model_config import Description
 
 NAME = "timm/resnet18.tv_in1k"
 
@@ -27,11 +28,11 @@ def forms_in(scratch):
         shutil.copy(huggingface_hub.hf_hub_download(NAME, file), folders["folder"])
     network = timm.create_model("resnet18").eval()
     network.load_state_dict(safetensors.torch.load_file(folders["folder"] / "model.safetensors"))
-    given = {"mean": [0.485, 0.456, 0.406], "std": [0.229, 0.224, 0.225], "crop_pct": 0.875}
+    given = Description({"mean": [0.485, 0.456, 0.406], "std": [0.229, 0.224, 0.225], "crop_pct": 0.875})
     torch.save(network.state_dict(), scratch / "net.pth")
-    checkpoint.convert(scratch / "net.pth", folders["pth"], "resnet18", given, [])
+    checkpoint.convert(scratch / "net.pth", folders["pth"], "resnet18", given)
     torch.onnx.export(network, (torch.zeros(1, 3, 224, 224),), scratch / "net.onnx", verbose=False)
-    onnx_files.convert(scratch / "net.onnx", folders["onnx"], given, [])
+    onnx_files.convert(scratch / "net.onnx", folders["onnx"], given)
     return {"name": NAME} | {form: str(folder) for form, folder in folders.items()}
 
 

@@ -8,8 +8,8 @@ from matplotlib.ticker import LogLocator
 
 from benchmarks import tasks
 from uapforge.core.inputs import Inputs
+from uapforge.core.tensor_datasets import dataset_of
 from uapforge.local import run_local
-from uapforge.python_api import dataset_of
 from uapforge.spec import JobSpec
 
 OTHERS = ("margin", "confidence", "boundary", "history", "hybrid", "ensemble", "mc_dropout", "surrogate")

@@ -12,8 +12,8 @@ from matplotlib.ticker import LogLocator
 from benchmarks import baselines, tasks
 from uapforge.core.devices import choose_device, device_name
 from uapforge.core.inputs import Inputs
+from uapforge.core.tensor_datasets import dataset_of
 from uapforge.local import load_local_model, run_local
-from uapforge.python_api import dataset_of
 from uapforge.settings import Settings
 from uapforge.spec import JobSpec
 

@@ -7,8 +7,8 @@ import torch
 from benchmarks import tasks
 from uapforge.core.constraint import spread
 from uapforge.core.inputs import Inputs
+from uapforge.core.tensor_datasets import dataset_of
 from uapforge.local import run_local
-from uapforge.python_api import dataset_of
 from uapforge.spec import JobSpec
 
 RESNET, MOBILENET = "timm/resnet18.tv_in1k", "timm/mobilenetv3_small_100.lamb_in1k"

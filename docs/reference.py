@@ -7,10 +7,11 @@ from typing import Literal, get_args, get_origin
 from pydantic import BaseModel, ByteSize
 from pydantic_core import to_json
 
-from uapforge import gate, settings, spec, sweeps
+from uapforge import policy, settings, spec, sweeps
 
 MODELS = {
-    model.__name__: model for model in (*spec.Strict.__subclasses__(), sweeps.SweepSpec, gate.Policy, settings.Settings)
+    model.__name__: model
+    for model in (*spec.Strict.__subclasses__(), sweeps.SweepSpec, policy.Policy, settings.Settings)
 }
 
 

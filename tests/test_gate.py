@@ -1,4 +1,6 @@
-"""The gate's decisions, on real results whose figures are then set to the case at hand."""
+"""The gate's decisions, on real results whose figures are then set to the case at hand; and on real attacks."""
+
+import functools
 
 import numpy as np
 import pytest
@@ -6,7 +8,9 @@ import pytest
 import uapforge
 from tests.support import toy
 from uapforge.errors import InputError, parsed
-from uapforge.gate import Decision, Policy, Run, decide
+from uapforge.gate import Attacks, Decision, Run, decide, judge
+from uapforge.local import run_local
+from uapforge.policy import Policy
 from uapforge.results import Diagnostic
 
 
@@ -26,7 +30,12 @@ def run(cnn):
                 update={"images": 500, "delta": rate, "noise": noise, "pattern": 0}
             ),
             "diagnostics": [Diagnostic(code=code, message="", remedy="")] if code else [],
-            "provenance": provenance.model_copy(update={"hashes": provenance.hashes | {"model Sequential": weights}}),
+            "provenance": provenance.model_copy(
+                update={
+                    "hashes": provenance.hashes | {"model Sequential": weights},
+                    "spec": provenance.spec | {"seed": seed},
+                }
+            ),
         } | changes
         bits = "".join(map(str, fooled.astype(int)))
         return Run(real.result.model_copy(update=changes), real.evidence.model_copy(update={"fooled": bits}))
@@ -35,7 +44,7 @@ def run(cnn):
 
 
 def verdict(runs, baseline=(), **limits):
-    return Decision.of("model", decide(Policy(**limits), runs, baseline)).verdict
+    return Decision.of("model", decide(Policy(**limits), Attacks(runs, runs), baseline)).verdict
 
 
 @pytest.mark.parametrize(
@@ -46,11 +55,12 @@ def verdict(runs, baseline=(), **limits):
         ({"rate": 0.49}, "inconclusive"),
         ({"rate": 0.4, "images": 20}, "inconclusive"),
         ({"rate": 0.1, "noise": 0.7}, "failed"),
-        ({"rate": 0.1, "noise": 0.3}, "inconclusive"),
+        ({"rate": 0.1, "noise": 0.3, "code": "no_better_than_controls"}, "inconclusive"),
+        ({"rate": 0.1, "code": "nan_gradients"}, "inconclusive"),
         ({"rate": 0.4, "code": "still_improving", "late_gain": 0.05}, "inconclusive"),
         ({"rate": 0.1, "code": "still_improving", "late_gain": 0.05}, "passed"),
         ({"rate": 0.6, "code": "still_improving", "late_gain": 0.05}, "failed"),
-        ({"rate": 0.1, "late_gain": None}, "inconclusive"),
+        ({"rate": 0.1, "code": "still_improving", "late_gain": None}, "inconclusive"),
         ({"rate": 0.1, "code": "overfitted"}, "inconclusive"),
         ({"rate": 0.1, "code": "low_accuracy"}, "inconclusive"),
     ],
@@ -100,8 +110,115 @@ def test_a_baseline_on_other_images_is_not_compared(run):
         ({"max_fooling_rate": 50}, "max_fooling_rate"),
         ({"max_fooling_rate": 0.5, "spec": {"dataset": "d", "budget": {"seconds": 9}}}, "budget of gradients"),
         ({"max_fooling_rate": 0.5, "spec": {"dataset": "d", "stop_at": 0.1}}, "remove stop_at"),
+        ({"max_fooling_rate": None, "min_clean_accuracy": 0.5}, "max_fooling_rate: this limit has no number"),
+        ({"max_regression": True}, "max_regression: this limit has no number"),
+        ({"max_fooling_rate": 0.5, "spec": {"dataset": "d", "processing": {"resize": None}}}, "resize is empty"),
+        ({"min_perturbed_accuracy": 0.5, "spec": {"dataset": "d", "target": 1}}, "use two policies"),
     ],
 )
 def test_a_policy_that_cannot_be_trusted_is_refused(policy, message):
     with pytest.raises(InputError, match=message):
         parsed(Policy, policy).specs("model")
+
+
+def test_nothing_passes_on_the_policys_own_attack_alone(run):
+    checks = decide(Policy(max_fooling_rate=0.5, min_clean_accuracy=0.5), Attacks([run(0.1)]), [])
+    assert [check.verdict for check in checks] == ["inconclusive", "passed"]
+
+
+def test_a_limit_above_the_ceiling_says_so(run):
+    (check,) = decide(Policy(max_fooling_rate=0.6), Attacks([run(0.45, classes=2)]), [])
+    assert "only about 50%" in check.reason
+
+
+@pytest.mark.parametrize(
+    ("change", "named"),
+    [
+        (lambda provenance: {"spec": provenance.spec | {"xi": 0.1}}, "xi"),
+        (lambda provenance: {"hashes": provenance.hashes | {"dataset dataset": "other"}}, "the fitting images"),
+        (lambda provenance: {"recipe_version": 0}, "the recipe's version"),
+        (lambda provenance: {"hashes": provenance.hashes | {"model Sequential": "third"}}, "different models"),
+    ],
+)
+def test_every_run_of_a_baseline_is_checked(run, change, named):
+    first, second = run(0.5, "old"), run(0.9, "old", 1)
+    provenance = second.result.provenance.model_copy(update=change(second.result.provenance))
+    second = Run(second.result.model_copy(update={"provenance": provenance}), second.evidence)
+    (check,) = decide(Policy(max_regression=0.02), Attacks([run(0.5)], [run(0.5)]), [first, second])
+    assert check.verdict == "inconclusive" and named in check.reason
+
+
+@functools.cache
+def attacked(spec):
+    outcome = run_local(spec)
+    return Run(outcome.result, outcome.evidence)
+
+
+def judged(model, spec, baseline=(), **policy):
+    """The checks, and the names of the attacks that were run."""
+    names = []
+
+    def attack(spec, name):
+        names.append(name)
+        return attacked(spec)
+
+    return judge(Policy(spec=spec, seeds=1, **policy), str(model), baseline, attack), names
+
+
+@pytest.mark.parametrize(
+    "weakening",
+    [
+        {"tuning": {"step_size": 1e-6}},
+        {"tuning": {"step_size": 0.02}},
+        {"recipe": "classic", "prior": {"type": "entropy", "topk_ratio": 0.1}},
+        {"seed": 5},
+    ],
+)
+def test_no_weak_attack_passes_a_hardened_model(shared, weakening):
+    """A plain loop fools it 33%. Each policy's own attack stays clear under the limit."""
+    spec = {"dataset": str(shared / "data/cifar10-train.npz"), "budget": {"gradients": 1024}} | weakening
+    model = shared / "models/cifar10-resnet20-hardened"
+    (check,), names = judged(model, spec, max_fooling_rate=0.27)
+    assert attacked(Policy(spec=spec, max_fooling_rate=0.27).specs(str(model))[0]).result.ci95[1] < 0.27
+    assert check.verdict == "failed" and check.value > 0.28 and names[-1].startswith("model-default-seed")
+
+
+@pytest.fixture(scope="module")
+def light(tmp_path_factory, cnn):
+    """A model folder whose default attack takes a second, with its spec."""
+    folder = tmp_path_factory.mktemp("light")
+    return toy.write_onnx(folder / "model", cnn), {"dataset": str(toy.write_npz(folder / "data.npz", 3000))}
+
+
+def test_a_model_passes_once_three_default_attacks_stay_under_the_limit(light):
+    model, spec = light
+    (check,), names = judged(model, spec | {"xi": "4/255"}, max_fooling_rate=0.5)
+    assert check.verdict == "passed" and names == ["model-seed0", "model-seed1", "model-seed2"]
+    assert "fooled at L∞ 4/255" in check.reason
+
+
+def test_a_weak_attack_on_both_sides_hides_no_regression(light, tmp_path):
+    model, spec = light
+    steadier = toy.write_onnx(tmp_path / "steadier", toy.trained(toy.small_cnn, seed=1, steps=400))
+    weak = spec | {"xi": "4/255", "budget": {"gradients": 64}, "tuning": {"step_size": 1e-6}}
+    forth, back = (
+        judged(new, weak, str(old), max_regression=0)[0][0] for new, old in ((model, steadier), (steadier, model))
+    )
+    assert forth.value == pytest.approx(-back.value) and abs(forth.value) > 0.05
+    assert {forth.verdict, back.verdict} == {"passed", "failed"}
+
+
+def test_a_policy_with_a_target_is_judged_on_the_share_sent_there(light):
+    model, spec = light
+    spec = spec | {"target": 1, "xi": "16/255", "budget": {"gradients": 1024}}
+    (check,), _ = judged(model, spec, max_fooling_rate=0.8)
+    result = attacked(Policy(spec=spec, max_fooling_rate=0.8).specs(str(model))[0]).result
+    assert result.ci95[1] < 0.8 < result.targeted_success
+    assert (check.verdict, check.value) == ("failed", result.targeted_success) and "sent to the target" in check.reason
+
+
+def test_an_attack_that_was_not_fitted_through_the_processing_passes_nothing(light):
+    model, spec = light
+    (check,), _ = judged(model, spec | {"xi": "4/255", "processing": {"bit_depth": 7}}, max_fooling_rate=0.5)
+    assert check.verdict == "inconclusive" and "after reducing to 7 bits" in check.reason
+    assert "processing_not_fitted" in check.reason

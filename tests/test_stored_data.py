@@ -8,8 +8,14 @@ from pathlib import Path
 import numpy as np
 import pytest
 
+import uapforge
 from tests.conftest import JOB, stocked
 from tests.support.stack import UAPFORGE, Stack, postgres_programs
+from uapforge.cli.local_runner import Local
+from uapforge.datasets.pack import Dataset
+from uapforge.db import assets
+from uapforge.gate import Attacks, Run, decide
+from uapforge.policy import Policy
 
 
 def is_within(old, new):
@@ -33,6 +39,44 @@ def test_a_home_of_each_release_opens_whole_and_its_queued_job_runs(archive, tmp
         again = stack.start("worker").client.wait(recorded["queued"], 120).result
         first = stack.client.job(recorded["succeeded"]).result
         assert again.fooling_rate == pytest.approx(first.fooling_rate, abs=0.04)
+        for job in map(stack.client.job, recorded.get("repeatable", ())):
+            repeated = stack.client.wait(stack.client.submit(job.spec).id, 120)
+            assert repeated.error == job.error
+            assert not job.result or repeated.result.clean_accuracy == job.result.clean_accuracy
+        for asset in stack.client.assets("dataset"):
+            with stack.database().reading() as connection:
+                key = assets.find(connection, "default", "dataset", asset.name).key
+            dataset = Dataset(tmp_path / "home/store" / key)
+            assert len([dataset.picture(row) for row in range(len(dataset))]) == asset.summary["images"]
+
+
+@pytest.fixture
+def released(tmp_path):
+    shutil.unpack_archive(Path(__file__).parent / "stored/e040350.tar.gz", tmp_path, filter="data")
+    return tmp_path
+
+
+def test_an_older_output_folder_is_a_baseline_and_knows_its_held_out_images(released):
+    model, data, delta = released / "folders/plain", released / "stripes.npz", released / "out/perturbation.npy"
+    same, other = (uapforge.evaluate(model, data, delta, held_out_only=True, split_seed=seed).result for seed in (0, 1))
+    assert (same.scored_on, other.scored_on) == ("held_out", "dataset") and other.has("origin_unknown")
+    fresh = uapforge.attack(model, data, budget={"gradients": 512})
+    baseline = [Local().earlier(str(released / "out"))]
+    (check,) = decide(Policy(max_regression=0), Attacks([Run(fresh.result, fresh.evidence)]), baseline)
+    assert "bit for bit" in check.reason
+
+
+def test_older_jobs_and_uploads_gain_what_is_now_kept(released):
+    recorded = json.loads((released / "replies.json").read_text())
+    with Stack(released, "embedded") as stack:
+        client = stack.start("api").client
+        assert {job.result.scored_on for job in client.jobs(status="succeeded")} == {"held_out", "dataset"}
+        finished = [
+            json.loads(client.download(recorded[job], "origin"))["finished"] for job in ("succeeded", "cancelled")
+        ]
+        assert finished == [True, False]
+        again = client.add("dataset", "stripes", released / "stripes.npz")  # read afresh, though its bytes are known
+        assert (again.version, again.summary["labels_from"]) == (2, "labels")
 
 
 def test_a_backup_restores_results_and_runs_what_was_queued(kind, tmp_path, toy_model, toy_data):

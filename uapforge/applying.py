@@ -18,17 +18,21 @@ def apply_to_folder(
     """Without a model's `transform`, images keep their size, which must be δ's unless δ may be resized."""
     if out.resolve().is_relative_to(source.resolve()):
         raise InputError("the copies would land among the originals; choose an --out outside the folder")
-    files = [file for file in archives.files_under(source) if file.suffix.lower() in pictures.SUFFIXES]
-    if not files:
+    files = list(archives.files_under(source))
+    if not any(map(pictures.is_picture, files)):
         raise InputError(f"{source} holds no images")
-    stems = Counter(file.with_suffix("") for file in files)
+    stems = Counter(file.with_suffix("") for file in files if pictures.is_picture(file))
 
     def write(file: Path) -> Skipped | None:
         relative = file.relative_to(source)
         try:
-            picture = pictures.decode(file.read_bytes())
+            if not pictures.is_picture(file):
+                raise InputError("not an image")
+            (picture, *more), frames = pictures.pages(file.read_bytes())
         except InputError as error:
             return Skipped(str(relative), str(error))
+        if more or frames:
+            return Skipped(str(relative), "it has several frames; save each as a file")
         own_size = Transform((len(delta), picture.height, picture.width), (picture.height, picture.width))
         pixels = (transform or own_size)(picture)
         if not transform and not resize and pixels.shape != delta.shape:

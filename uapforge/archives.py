@@ -1,6 +1,8 @@
 """Folders to and from archives, within limits, and the hash that names their bytes."""
 
+import contextlib
 import hashlib
+import os
 import shutil
 import tarfile
 import zipfile
@@ -12,7 +14,8 @@ from typing import IO
 from uapforge import limits
 from uapforge.errors import InputError, LimitError
 
-_LITTER = {"__macosx", "thumbs.db", "desktop.ini", "__pycache__"}
+_UTF8_FLAG = 0x800
+_LITTER = {"__macosx", ".ds_store", "thumbs.db", "desktop.ini", "__pycache__"}
 
 
 def sha256_of(path: Path) -> str:
@@ -20,20 +23,21 @@ def sha256_of(path: Path) -> str:
         return hashlib.file_digest(file, "sha256").hexdigest()
 
 
-def _is_litter(name: str) -> bool:
-    return name.startswith(".") or name.lower() in _LITTER
+def files_under(folder: Path, hidden: bool = False, _above: frozenset[Path] = frozenset()) -> Iterator[Path]:
+    """Every file in a fixed order, through links, without what desktops leave behind.
 
-
-def files_under(folder: Path, _above: frozenset[Path] = frozenset()) -> Iterator[Path]:
-    """Every file in a fixed order, through links, without what desktops and editors leave behind."""
+    With `hidden`, a file or folder whose name starts with a dot is given too, but never entered.
+    """
     real = folder.resolve()
     if real in _above:
         return
     for path in sorted(folder.iterdir()):
-        if _is_litter(path.name):
+        if path.name.lower() in _LITTER or path.name.startswith("._"):
             continue
-        if path.is_dir():
-            yield from files_under(path, _above | {real})
+        if path.name.startswith("."):
+            yield from [path] if hidden else ()
+        elif path.is_dir():
+            yield from files_under(path, hidden, _above | {real})
         else:
             yield path
 
@@ -42,16 +46,22 @@ def stamp_of(path: Path) -> str:
     """A key that changes when a local file or folder does, without reading it."""
     digest = hashlib.sha256()
     for file in files_under(path.resolve()) if path.is_dir() else [path.resolve()]:
-        status = file.stat()
+        status = file.stat() if file.exists() else file.lstat()
         digest.update(repr((str(file), status.st_size, status.st_mtime_ns, status.st_ctime_ns)).encode())
     return digest.hexdigest()
 
 
 def zip_folder(folder: Path, archive: Path) -> None:
-    """Equal folders give equal bytes, so that a second upload can be skipped by its hash."""
+    """Equal folders give equal bytes, so that a second upload can be skipped by its hash.
+
+    What is hidden may be secret, and goes as an empty file: enough for a reply to name it as not used.
+    """
     with zipfile.ZipFile(archive, "w") as zipped:
-        for path in files_under(folder):
+        for path in files_under(folder, hidden=True):
             entry = zipfile.ZipInfo(path.relative_to(folder).as_posix())
+            if path.name.startswith("."):
+                zipped.writestr(entry, b"")
+                continue
             entry.file_size = path.stat().st_size
             with path.open("rb") as source, zipped.open(entry, "w") as target:
                 shutil.copyfileobj(source, target)
@@ -79,7 +89,15 @@ def _members(archive: Path) -> Iterator[tuple[str, int, IO[bytes]]]:
         _check_size(len(entries), sum(entry.file_size for entry in entries), archive)
         for entry in entries:
             with zipped.open(entry) as stream:
-                yield entry.filename, entry.file_size, stream
+                yield _name_of(entry), entry.file_size, stream
+
+
+def _name_of(entry: zipfile.ZipInfo) -> str:
+    """macOS and Linux write UTF-8 without setting the flag that says so."""
+    with contextlib.suppress(UnicodeError):
+        if not entry.flag_bits & _UTF8_FLAG:
+            return entry.filename.encode("cp437").decode()
+    return entry.filename
 
 
 def _check_size(files: int, size: int, archive: Path) -> None:
@@ -89,9 +107,9 @@ def _check_size(files: int, size: int, archive: Path) -> None:
         raise LimitError(f"the archive expands past {most:,} bytes; send it uncompressed")
 
 
-def unpack(archive: Path, folder: Path) -> None:
-    """Write a zip's or tar's plain files under `folder`, and nowhere else."""
-    total = 0
+def unpack(archive: Path, folder: Path) -> list[str]:
+    """Write a zip's or tar's plain files under `folder`, and nowhere else. Gives the names that came twice."""
+    total, replaced = 0, []
     try:
         for count, (name, size, stream) in enumerate(_members(archive), 1):
             total += size
@@ -99,13 +117,17 @@ def unpack(archive: Path, folder: Path) -> None:
             relative = PurePosixPath(name.replace("\\", "/"))
             if relative.is_absolute() or ".." in relative.parts:
                 raise InputError(f"{name!r} points outside the archive; pack it with relative paths")
-            if len(relative.parts) > 32 or any(len(part) > 255 for part in relative.parts):
-                raise LimitError(f"{name[:80]!r} is over 32 folders deep or has a name over 255 characters")
+            if len(relative.parent.parts) > limits.FOLDERS_DEEP or any(
+                len(os.fsencode(p)) > 255 for p in relative.parts
+            ):
+                raise LimitError(f"{name[:80]!r} is over {limits.FOLDERS_DEEP} folders deep, or a name over 255 bytes")
             target = folder / relative
             target.parent.mkdir(parents=True, exist_ok=True)
+            replaced += [name] if target.is_file() else []
             with target.open("wb") as file:
                 shutil.copyfileobj(stream, file)
     except (zipfile.BadZipFile, tarfile.TarError, EOFError, zlib.error, RuntimeError) as error:
         raise InputError(f"the archive is damaged or encrypted ({error}); pack it again") from error
     except (FileExistsError, NotADirectoryError, IsADirectoryError) as error:
         raise InputError("the archive uses one name for a file and a folder; pack it again") from error
+    return replaced

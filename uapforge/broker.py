@@ -1,6 +1,7 @@
 """The Celery app. Its messages carry no job, only "look for work", so losing or repeating one is harmless."""
 
 import contextlib
+from urllib.parse import parse_qsl, urlencode, urlsplit
 
 from celery import Celery
 from kombu import Queue
@@ -16,11 +17,22 @@ _QUEUE = Queue("uapforge")
 sql_transport.Transport.polling_interval = 0.1
 
 
+def _verified(url: str) -> str:
+    """kombu takes any certificate unless it is told otherwise. What the URL itself says still goes first."""
+    parts = urlsplit(url)
+    if parts.scheme != "rediss":
+        return url
+    options = {"ssl_cert_reqs": "required"} | dict(parse_qsl(parts.query))
+    if options["ssl_cert_reqs"] not in ("none", "CERT_NONE"):
+        options = {"ssl_check_hostname": "true"} | options
+    return parts._replace(query=urlencode(options)).geturl()
+
+
 class Broker:
     def __init__(self, settings: Settings) -> None:
         url = settings.broker_url or f"sqla+sqlite:///{settings.made_home() / 'broker.db'}"
         self.embedded = url.startswith("sqla")
-        self.app = Celery("uapforge", broker=url, set_as_current=False)
+        self.app = Celery("uapforge", broker=_verified(url), set_as_current=False)
         self.app.conf.update(
             task_queues=[_QUEUE],
             task_default_queue=_QUEUE.name,

@@ -1,5 +1,6 @@
 """A typed client for a uapforge server. Needs no torch."""
 
+import hashlib
 import io
 import re
 import tempfile
@@ -14,6 +15,7 @@ import httpx
 from pydantic import BaseModel
 
 from uapforge import archives, home
+from uapforge.datasets.choices import Choices
 from uapforge.errors import (
     ConflictError,
     InputError,
@@ -21,6 +23,7 @@ from uapforge.errors import (
     NotFoundError,
     UapforgeError,
     describe_fields,
+    parsed,
 )
 from uapforge.resources import ENDED, NAME_PATTERN, Asset, Event, Job, ListedJob, Page, Worker
 from uapforge.results import CurvePoint, Evidence
@@ -129,7 +132,7 @@ class Client:
         return Evidence.model_validate_json(self.download(job_id, "evidence"))
 
     def download(self, job_id: str, what: str, format: str | None = None) -> bytes:
-        """A job's `perturbation`, `curve`, `evidence` or `report`, as a file's bytes."""
+        """A job's `perturbation`, `origin`, `curve`, `evidence` or `report`, as a file's bytes."""
         return self._get("jobs", job_id, what, **({"format": format} if format else {}))
 
     def submit_sweep(self, sweep: SweepSpec | Mapping[str, Any], idempotency_key: str | None = None) -> Sweep:
@@ -147,23 +150,28 @@ class Client:
         name: str | None,
         path: str | Path,
         on_sent: Callable[[int, int], None] | None = None,
+        **choices: str | None,
     ) -> Asset:
-        """Upload a file or folder, unless the project has its bytes. Without a name, its hash makes one."""
+        """Upload a file or folder, unless the project has its bytes. Without a name, its hash makes one.
+
+        `choices` say how to read a dataset that can be read in several ways: `split`, `images_from`, `labels_from`.
+        """
         if name and not re.fullmatch(NAME_PATTERN, name):
             raise InputError(f"a name has up to 100 letters, digits, dots, dashes and underscores, unlike {name!r}")
+        if (made := parsed(Choices, choices).made()) and kind != "dataset":
+            raise InputError(f"only a dataset takes {next(iter(made))}")
         with tempfile.TemporaryDirectory() as scratch:
-            file = Path(path)
-            if file.is_dir():
-                archives.zip_folder(file, file := Path(scratch, "folder.zip"))
+            file = _one_file(kind, Path(path), Path(scratch, "upload"))
             sha256 = archives.sha256_of(file)
-            name = name or f"{_plain_name(Path(path))}-{sha256[:8]}"
+            suffix = hashlib.sha256(f"{sha256}{made}".encode()).hexdigest() if made else sha256
+            name = name or f"{_plain_name(Path(path))}-{suffix[:8]}"
             try:
-                response = self._send("PUT", _path(f"{kind}s", name), json={"sha256": sha256})
+                response = self._send("PUT", _path(f"{kind}s", name), json={"sha256": sha256, "choices": made})
             except NotFoundError:
                 response = self._send(
                     "POST",
                     f"/v1/{kind}s",
-                    params={"name": name},
+                    params={"name": name} | made,
                     content=_Chunks(file, on_sent),
                     headers={
                         "Content-Length": str(file.stat().st_size),
@@ -179,9 +187,17 @@ class Client:
     def asset(self, kind: AssetKind, name: str) -> Asset:
         return Asset.model_validate_json(self._get(f"{kind}s", name))
 
-    def delete(self, kind: str, name: str) -> None:
-        """A `model`, `dataset` or `perturbation` by name, or a `job` or `sweep` by id."""
-        self._send("DELETE", _path(f"{kind}s", name))
+    def versions(self, kind: AssetKind, name: str) -> list[Asset]:
+        """All that the name has meant, newest first."""
+        return Page[Asset].model_validate_json(self._get(f"{kind}s", name, "versions")).items
+
+    def restore(self, kind: AssetKind, name: str, version: int) -> Asset:
+        path = _path(f"{kind}s", name, "versions", str(version), "restore")
+        return Asset.model_validate_json(self._send("POST", path).content)
+
+    def delete(self, kind: str, name: str, version: int | None = None) -> None:
+        """A `model`, `dataset` or `perturbation` by name, or one earlier `version` of it; or a `job` or `sweep`."""
+        self._send("DELETE", _path(f"{kind}s", name, *(() if version is None else ("versions", str(version)))))
 
     def workers(self) -> list[Worker]:
         return Page[Worker].model_validate_json(self._get("workers")).items
@@ -225,6 +241,20 @@ class _Chunks:
                 yield chunk
                 if self.on_sent:
                     self.on_sent(stream.tell(), self.file.stat().st_size)
+
+
+def _one_file(kind: AssetKind, path: Path, scratch: Path) -> Path:
+    """A folder as a zip, and a δ together with the origin that lies beside it."""
+    if path.is_dir():
+        archives.zip_folder(path, scratch)
+        return scratch
+    if kind == "perturbation":
+        from uapforge import origins, perturbations  # here, as NumPy would slow the start of every command
+
+        if perturbations.is_npy(path) and (origin := origins.read(path, delta := perturbations.read(path))):
+            scratch.write_bytes(origins.as_safetensors(delta, origin))
+            return scratch
+    return path
 
 
 def _plain_name(path: Path) -> str:

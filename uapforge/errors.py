@@ -26,6 +26,15 @@ class InputError(UapforgeError, ValueError):
         self.field = field
 
 
+class ChoiceError(InputError):
+    """A dataset can be read in more than one way, and the user must say which."""
+
+    def __init__(self, doubt: str, option: str, choices: list[str]) -> None:
+        flag = "--" + option.replace("_", "-")
+        super().__init__(f"{doubt}. Set {option} ({flag}) to one of: {sample_of(map(repr, choices), 20)}", option)
+        self.doubt, self.option, self.choices = doubt, option, choices
+
+
 class NotFoundError(InputError):
     """No such job or name in the caller's project."""
 
@@ -79,7 +88,7 @@ def printable(message: str, most: int = 2000) -> str:
 
 def describe_fields(errors: Iterable[Mapping[str, Any]]) -> str:
     """One `field: message` line for each of `field_errors`."""
-    paths = ((".".join(str(part) for part in e["loc"] if part != "body"), e["msg"]) for e in errors)
+    paths = ((".".join(str(part) for part in e["loc"] if part not in ("body", "query")), e["msg"]) for e in errors)
     return "\n".join(f"{path}: {message}" if path else message for path, message in paths)
 
 

@@ -1,78 +1,43 @@
-"""The release gate: decides a policy on intervals, and never lets a weak attack pass a model."""
+"""The release gate: decides a policy on intervals, and passes a model only once the default attack has failed on it."""
 
 import math
 import statistics
-from collections.abc import Sequence
-from dataclasses import dataclass
-from typing import Annotated, Any, Literal, Self
+from collections.abc import Callable, Iterator, Sequence
+from dataclasses import dataclass, field
+from typing import Any, Literal
 
-from pydantic import Field, model_validator
-
-from uapforge.errors import InputError, parsed
 from uapforge.intervals import Interval, Z, paired_variance, wilson
+from uapforge.policy import SHORTCUTS, Policy
 from uapforge.results import Evidence, Record, Result
-from uapforge.spec import JobSpec, Strict
+from uapforge.spec import JobSpec, ceiling, shown_threat
 
 Verdict = Literal["passed", "failed", "inconclusive"]
-Rate = Annotated[float, Field(ge=0, le=1)]
 EXIT_CODES: dict[Verdict, int] = {"passed": 0, "failed": 1, "inconclusive": 3}
 
-_FEWEST_GRADIENTS = 1000
 _SEED_NOISE = 0.015
 """The standard deviation between seeds that is always allowed for."""
 _CLIMB = 4
 """A job that is still improving may yet gain this many times what it gained in its last quarter."""
-_DOUBTFUL = ("overfitted", "step_too_large", "sampling_collapsed", "model_varies", "low_accuracy", "lopsided_answers")
-_WEAKENING = ("perturbation", "smoke", "data_free", "stop_at", "start_from")
-_COMPARED = (
-    "norm",
-    "xi",
-    "target",
-    "min_psnr",
-    "recipe",
-    "budget",
-    "prior",
-    "tuning",
-    "processing",
-    "extra_models",
+_FEWEST_FITTING_IMAGES = 100
+_DOUBTFUL = (
+    *("no_better_than_controls", "processing_not_fitted", "nan_gradients", "overfitted", "step_too_large"),
+    *("model_varies", "low_accuracy", "lopsided_answers"),
 )
-
-
-class Policy(Strict):
-    """What a model must meet. Rates are fractions."""
-
-    spec: dict[str, Any] = {}
-    """The job spec to attack with, without `model`."""
-    seeds: Annotated[int, Field(ge=1, le=20)] = 3
-    """Attacks on each model."""
-    max_fooling_rate: Rate | None = None
-    """For the strongest of every seed's δ and the controls."""
-    min_clean_accuracy: Rate | None = None
-    """Needs labels."""
-    min_perturbed_accuracy: Rate | None = None
-    """Under the δ that lowers it most. Needs labels."""
-    max_regression: Rate | None = None
-    """How much higher the fooling rate may be than the baseline's, beyond seed noise."""
-
-    @model_validator(mode="after")
-    def _check_something_is_asked(self) -> Self:
-        if not self.model_dump(exclude={"spec", "seeds"}, exclude_none=True):
-            raise ValueError("the policy sets no limit, so it could never fail")
-        return self
-
-    def specs(self, model: str) -> list[JobSpec]:
-        first = parsed(JobSpec, {"stop_at": None} | self.spec | {"model": model}, "spec")
-        if first.budget.seconds:
-            raise InputError("a slow machine would pass a weak model; give the gate a budget of gradients")
-        if weakening := [field for field in _WEAKENING if getattr(first, field)]:
-            raise InputError(f"a gate needs a full attack; remove {weakening[0]} from its spec")
-        return [first.model_copy(update={"seed": first.seed + offset}) for offset in range(self.seeds)]
+_COMPARED = ("norm", "xi", "target", "min_psnr", "processing", "recipe", "prior", "extra_models", *SHORTCUTS)
 
 
 @dataclass(frozen=True)
 class Run:
     result: Result
     evidence: Evidence
+
+
+@dataclass
+class Attacks:
+    """On one model. A run is in both lists if the policy attacks as the default does."""
+
+    own: list[Run] = field(default_factory=list)
+    default: list[Run] = field(default_factory=list)
 
 
 class Check(Record):
@@ -96,35 +61,92 @@ class Decision(Record):
         return cls(model=model, verdict=verdict, checks=checks)
 
 
-def decide(policy: Policy, runs: Sequence[Run], baseline: Sequence[Run]) -> list[Check]:
-    results = [run.result for run in runs]
-    images, checks = results[0].images, []
+Attack = Callable[[JobSpec, str], Run]
+"""Runs a job, under a name such as `baseline-seed0`."""
+
+
+def judge(policy: Policy, model: str, baseline: str | Sequence[Run], attack: Attack) -> list[Check]:
+    """The policy's own attack can fail a model. To pass one, the default attack runs too.
+
+    `baseline` is a model to attack alike, or earlier runs on one.
+    """
+    models = {"model": model} | ({"baseline": baseline} if isinstance(baseline, str) and baseline != model else {})
+    done = {
+        role: Attacks([attack(spec, f"{role}-seed{spec.seed}") for spec in policy.specs(name)])
+        for role, name in models.items()
+    }
+
+    def checks() -> list[Check]:
+        other = done.get("baseline", done["model"])
+        return decide(policy, done["model"], [*other.own, *other.default] if isinstance(baseline, str) else baseline)
+
+    def failed() -> bool:
+        return any(check.verdict == "failed" for check in checks())
+
+    if failed() or all(check.verdict == "passed" or check.name == "min_clean_accuracy" for check in checks()):
+        return checks()
+    for role, name in models.items():
+        for run in _default_runs(policy, name, role, done[role].own, attack):
+            done[role].default.append(run)
+            if policy.max_regression is None and failed():  # the strongest δ counts, so no later one can help
+                break
+    return checks()
+
+
+def _default_runs(policy: Policy, model: str, role: str, own: list[Run], attack: Attack) -> Iterator[Run]:
+    specs, wanted = policy.specs(model), policy.default_specs(model, own[0].result.provenance.default_gradients or 0)
+    same = specs[0].model_copy(update={"seed": 0}) == wanted[0]
+    yield from own * same
+    for spec in wanted:
+        if spec not in specs:
+            yield attack(spec, f"{role if same else f'{role}-default'}-seed{spec.seed}")
+
+
+def decide(policy: Policy, attacks: Attacks, baseline: Sequence[Run]) -> list[Check]:
+    results, default = ([run.result for run in runs] for runs in (attacks.own + attacks.default, attacks.default))
+    checks = []
     if (limit := policy.max_fooling_rate) is not None:
-        rate, interval = _strongest(results)
-        checks.append(_judged("max_fooling_rate", rate, interval, limit, 1, results))
+        rate, images = max(measure for result in results for measure in _measures(result))
+        check = _judged("max_fooling_rate", rate, wilson(rate, images), limit, 1, _subject(results[0]), default)
+        checks.append(_with_ceiling(check, results[0]))
     for name in ("clean_accuracy", "perturbed_accuracy"):
         if (limit := getattr(policy, f"min_{name}")) is None:
             continue
         if getattr(results[0], name) is None:
             checks.append(Check(name=f"min_{name}", verdict="inconclusive", reason="the images have no labels"))
             continue
-        rate = min(getattr(result, name) for result in results)
-        attacks = results if name == "perturbed_accuracy" else []
-        checks.append(_judged(f"min_{name}", rate, wilson(rate, images), limit, -1, attacks))
+        rate, images = min((getattr(result, name), result.images) for result in results)
+        attacked = name == "perturbed_accuracy"
+        subject = f"right {shown_threat(results[0].provenance.spec, with_bound=attacked)}".strip()
+        checks.append(
+            _judged(f"min_{name}", rate, wilson(rate, images), limit, -1, subject, default if attacked else None)
+        )
     if policy.max_regression is not None:
-        checks.append(_regression(policy.max_regression, runs, baseline))
+        checks.append(_regression(policy.max_regression, attacks, baseline))
     return checks
 
 
-def _strongest(results: Sequence[Result]) -> tuple[float, Interval]:
-    measured = [(result.fooling_rate, result.images) for result in results]
-    measured += [(_best_control(r), r.controls.images) for r in results if _best_control(r) > r.controls.delta]
-    rate, images = max(measured)
-    return rate, wilson(rate, images)
+def _subject(result: Result) -> str:
+    spec = result.provenance.spec
+    return f"{'fooled' if spec['target'] is None else 'sent to the target'} {shown_threat(spec)}"
 
 
-def _best_control(result: Result) -> float:
-    return max(result.controls.noise, result.controls.pattern)
+def _measures(result: Result) -> list[tuple[float, int]]:
+    """Rates of what was attacked, each with its number of images."""
+    if result.targeted_success is not None:
+        return [(result.targeted_success, max(1, result.targeted_images or 0))]
+    control = max(result.controls.noise, result.controls.pattern)
+    return [
+        (result.fooling_rate, result.images),
+        *[(control, result.controls.images)] * (control > result.controls.delta),
+    ]
+
+
+def _with_ceiling(check: Check, result: Result) -> Check:
+    if result.targeted_success is not None or not result.classes or (check.limit or 0) < ceiling(result.classes):
+        return check
+    note = f"; with {result.classes} classes, even a δ that gives every image one answer fools only about"
+    return check.model_copy(update={"reason": f"{check.reason}{note} {ceiling(result.classes):.0%}"})
 
 
 def _judged(
@@ -133,59 +155,100 @@ def _judged(
     interval: Interval,
     limit: float,
     worse: Literal[1, -1],
-    attacks: Sequence[Result],
+    subject: str,
+    default: Sequence[Result] | None,
 ) -> Check:
-    """`worse` is the direction in which the value breaks the limit."""
+    """`worse` is the direction in which the value breaks the limit. `default` is None if no attack affects it."""
     best, worst = sorted(worse * (end - limit) for end in interval)
-    found = f"{value:.1%} (95%: {interval[0]:.1%} to {interval[1]:.1%}) against a limit of {limit:.1%}"
+    found = f"{value:.1%} {subject} (95%: {interval[0]:.1%} to {interval[1]:.1%}) against a limit of {limit:.1%}"
     verdict: Verdict = "inconclusive"
     if best > 0:
         verdict, reason = "failed", found
     elif worst > 0:
         reason = f"{found}: the interval holds the limit; score on more images"
-    elif doubt := _doubt(attacks, room=-worst):
+    elif default is not None and (doubt := _doubt(default, room=-worst)):
         reason = f"{found}, but {doubt}"
     else:
         verdict, reason = "passed", found
     return Check(name=name, verdict=verdict, reason=reason, limit=limit, value=value, interval=interval)
 
 
-def _doubt(attacks: Sequence[Result], room: float) -> str | None:
+def _doubt(default: Sequence[Result], room: float) -> str | None:
     """Why a better attack might use up the room that is left to the limit."""
-    for result in attacks:
-        control = _best_control(result)
-        if result.cost.gradient_images < _FEWEST_GRADIENTS or result.late_gain is None:
-            return f"the attack was too short to be believed; give it at least {_FEWEST_GRADIENTS:,} gradients"
-        if result.has("still_improving") and _CLIMB * result.late_gain >= room:
+    if not default:
+        return "the default attack has not run"
+    for result in default:
+        if (images := result.provenance.plan["fitting_images"]) < _FEWEST_FITTING_IMAGES:
+            return f"δ was fitted on only {images} images; give it at least {_FEWEST_FITTING_IMAGES}"
+        if result.has("still_improving") and _CLIMB * (result.late_gain or 1) >= room:
             return "the attack was still climbing toward the limit; raise the budget"
-        if result.controls.delta < wilson(control, result.controls.images)[0]:
-            return "a control beat the optimizer, so the gradients may be masked"
-        for code in _DOUBTFUL:
-            if result.has(code):
-                return f"the attack has the diagnostic {code}"
+        if doubtful := next((each for each in result.diagnostics if each.code in _DOUBTFUL), None):
+            return f"the attack has the diagnostic {doubtful.code}: {doubtful.message}"
     return None
 
 
-def _regression(limit: float, runs: Sequence[Run], baseline: Sequence[Run]) -> Check:
-    """Paired by image. The limit is widened by what two sets of seeds would differ by on one model."""
-    name, new, old = "max_regression", runs[0].result.provenance, baseline[0].result.provenance
-    differing = [field for field in _COMPARED if new.spec[field] != old.spec.get(field)]
-    differing += [field for field in _WEAKENING if old.spec.get(field)]
-    differing += ["the scored images"] * (new.hashes["scored"] != old.hashes["scored"])
-    if differing:
-        return Check(name=name, verdict="inconclusive", reason=f"the baseline differs in {', '.join(differing)}")
-    if new.hashes[f"model {new.spec['model']}"] == old.hashes[f"model {old.spec['model']}"]:
+def _traits(result: Result) -> dict[str, Any]:
+    """All that two attacks must share for their rates to be compared."""
+    provenance = result.provenance
+    spec = provenance.spec
+    tuning = {key: value for key, value in spec["tuning"].items() if key not in ("micro_batch", "update_on_cpu")}
+    return {name: spec[name] for name in _COMPARED} | {
+        "tuning": tuning,
+        "budget": (provenance.plan.get("gradients"), spec["budget"]["seconds"]),
+        "the recipe's version": provenance.recipe_version,
+        "the fitting images": (provenance.hashes.get(f"dataset {spec['dataset']}"), spec["validate_every"]),
+        "the scored images": provenance.hashes["scored"],
+    }
+
+
+def _differences(one: Run, other: Run) -> list[str]:
+    ours, theirs = _traits(one.result), _traits(other.result)
+    return [name for name in ours if ours[name] != theirs[name]]
+
+
+def _weights(run: Run) -> str:
+    return run.result.provenance.hashes[f"model {run.result.provenance.spec['model']}"]
+
+
+def _regression(limit: float, attacks: Attacks, baseline: Sequence[Run]) -> Check:
+    """Each kind of attack is compared with the baseline's runs of that kind. Only the default one can pass."""
+    name, kinds = "max_regression", [runs for runs in (attacks.default, attacks.own) if runs]
+
+    def unclear(reason: str) -> Check:
+        return Check(name=name, verdict="inconclusive", reason=reason)
+
+    for run in baseline:
+        if differing := min((_differences(runs[0], run) for runs in kinds), key=len):
+            return unclear(f"a run of the baseline differs in {', '.join(differing)}")
+    if len(weights := set(map(_weights, baseline))) > 1:
+        return unclear("the baseline's runs are on different models")
+    if weights == {_weights(attacks.own[0])}:
         return Check(name=name, verdict="passed", reason="the model is the baseline, bit for bit", limit=limit, value=0)
-    differences = [a - b for a, b in zip(_fooled_shares(runs), _fooled_shares(baseline), strict=True)]
-    mean = statistics.fmean(differences)
+    checks = []
+    for runs in kinds:
+        by_seed = {run.result.provenance.spec["seed"]: run for run in baseline if not _differences(runs[0], run)}
+        if not by_seed or not all(map(_outcomes, by_seed.values())):
+            checks.append(unclear("no run of the baseline is of the default attack; give such runs, or --baseline"))
+        else:
+            checks.append(_paired(limit, runs, list(by_seed.values()), [run.result for run in attacks.default]))
+    return next((check for check in checks if check.verdict == "failed"), checks[0])
+
+
+def _outcomes(run: Run) -> str | None:
+    return run.evidence.fooled if run.result.targeted_success is None else run.evidence.sent_to_target
+
+
+def _paired(limit: float, runs: Sequence[Run], baseline: Sequence[Run], default: Sequence[Result]) -> Check:
+    """Image by image. The limit is widened by what two sets of seeds would differ by on one model."""
+    new, old = (zip(*(_outcomes(run) or "" for run in side), strict=True) for side in (runs, baseline))
+    differences = [
+        a.count("1") / len(a) - b.count("1") / len(b) for a, b in zip(new, old, strict=True) if "-" not in a + b
+    ]
+    mean = statistics.fmean(differences or [0])
     allowed = _SEED_NOISE**2 * (1 / len(runs) + 1 / len(baseline))
-    seen = sum(statistics.variance(r.result.fooling_rate for r in s) / len(s) for s in (runs, baseline) if len(s) > 1)
+    rates = ([_measures(run.result)[0][0] for run in side] for side in (runs, baseline) if len(side) > 1)
+    seen = sum(statistics.variance(side) / len(side) for side in rates)
     # Noise beyond the allowance widens the interval, not the limit: an erratic attack must not pass more.
     half = Z * math.sqrt(paired_variance(differences) + max(0, seen - allowed))
-    results = [run.result for run in runs]
-    return _judged(name, mean, (mean - half, mean + half), limit + Z * math.sqrt(allowed), 1, results)
-
-
-def _fooled_shares(runs: Sequence[Run]) -> list[float]:
-    """For each image, the share of seeds that fooled it."""
-    return [bits.count("1") / len(runs) for bits in zip(*(run.evidence.fooled for run in runs), strict=True)]
+    subject, widened = f"more {_subject(runs[0].result)}", limit + Z * math.sqrt(allowed)
+    return _judged("max_regression", mean, (mean - half, mean + half), widened, 1, subject, default)

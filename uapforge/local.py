@@ -46,6 +46,6 @@ def _registered(settings: Settings, kind: AssetKind, name: str) -> Path | None:
     with Database(settings).reading() as connection:
         if row := assets.find(connection, DEFAULT_PROJECT, kind, name):
             return Storage(settings).local_path(row.key)
-        if kind == "perturbation" and (data := artifacts.get(connection, name, "delta")):
+        if kind == "perturbation" and (data := artifacts.perturbation(connection, name)):
             return settings.cache().entry(data, lambda new: (new / "delta").write_bytes(data)) / "delta"
     return None

@@ -18,10 +18,10 @@ Pixels = NDArray[np.uint8]
 Format = Literal["npy", "safetensors", "png"]
 
 
-def encode(delta: Delta, format: Format = "npy") -> bytes:
-    """`png` is for looking at: δ stretched to full contrast around grey."""
+def encode(delta: Delta, format: Format = "npy", notes: dict[str, str] | None = None) -> bytes:
+    """`png` is for looking at: δ stretched to full contrast around grey. Only `safetensors` has room for `notes`."""
     if format == "safetensors":
-        return safetensors.numpy.save({"delta": np.ascontiguousarray(delta)})
+        return safetensors.numpy.save({"delta": np.ascontiguousarray(delta)}, notes)
     if format == "png":
         stretched = 127.5 + 127.5 * delta / max(float(np.abs(delta).max()), 1e-9)
         return png_of(stretched.round().astype(np.uint8))
@@ -46,14 +46,17 @@ def png_of(pixels: Pixels) -> bytes:
     return buffer.getvalue()
 
 
+def is_npy(path: Path) -> bool:
+    with path.open("rb") as file:
+        return file.read(6) == b"\x93NUMPY"
+
+
 def read(path: Path) -> Delta:
     """Load a δ saved as .npy or safetensors, channels first or last, with or without a batch axis."""
     if path.stat().st_size > limits.PERTURBATION_BYTES:
         raise LimitError(f"a perturbation may have {limits.PERTURBATION_BYTES:,} bytes at most")
-    with path.open("rb") as file:
-        is_npy = file.read(6) == b"\x93NUMPY"
     try:
-        arrays = [np.load(path, mmap_mode="r")] if is_npy else [*safetensors.numpy.load_file(path).values()]
+        arrays = [np.load(path, mmap_mode="r")] if is_npy(path) else [*safetensors.numpy.load_file(path).values()]
     except Exception as error:
         raise InputError(f"the perturbation is not a readable .npy or safetensors file: {error}") from error
     if len(arrays) != 1:

@@ -3,10 +3,10 @@
 from datetime import datetime
 from typing import Annotated, Any, Generic, Literal, TypeVar
 
-from pydantic import StringConstraints
+from pydantic import StringConstraints, computed_field
 
-from uapforge.results import Cost, CurvePoint, Record, Result
-from uapforge.spec import AssetKind, Strict
+from uapforge.results import Cost, CurvePoint, Record, Result, ScoredOn
+from uapforge.spec import AssetKind, Processing, Strict
 
 Status = Literal["queued", "running", "succeeded", "failed", "cancelled"]
 Role = Literal["read", "submit", "admin"]
@@ -44,6 +44,16 @@ class Headline(Record):
     perturbed_accuracy: float | None
     psnr_db: float
     cost: Cost
+    images: int | None = None
+    scored_on: ScoredOn | None = None
+    classes: int | None = None
+    targeted_success: float | None = None
+    diagnostics: list[str] = []
+    """Their codes."""
+
+    @classmethod
+    def of(cls, result: Result) -> "Headline":
+        return cls.model_validate(dict(result) | {"diagnostics": [each.code for each in result.diagnostics]})
 
 
 class Pin(Record):
@@ -67,6 +77,12 @@ class _JobFields(Record):
     created_at: datetime
     started_at: datetime | None
     finished_at: datetime | None
+
+    @computed_field  # type: ignore[prop-decorator]
+    @property
+    def processing(self) -> str:
+        """What the scored images go through, in words to stand beside a rate; empty for nothing."""
+        return Processing(**self.spec["processing"]).shown()
 
     @property
     def ended(self) -> bool:
@@ -104,10 +120,13 @@ class Page(Record, Generic[Item]):
 class Asset(Record):
     name: str
     kind: AssetKind
+    version: int = 1
+    """Rises when the name is given to other content. Earlier versions are kept."""
     sha256: str
+    """Of the upload. A model's own files have theirs under `files` in the summary."""
     size: int
     summary: dict[str, Any]
-    """What was found in it, including any files that could not be used."""
+    """What was understood of it, and every part that is not used."""
     created_at: datetime
 
 

@@ -3,12 +3,14 @@
 import csv
 import io
 from dataclasses import dataclass
-from typing import TYPE_CHECKING, Any, Literal
+from typing import TYPE_CHECKING, Annotated, Any, Literal
 
-from pydantic import BaseModel, ConfigDict
+from pydantic import BaseModel, ConfigDict, Field
 
 if TYPE_CHECKING:  # NumPy would slow the start of every command
     from uapforge.perturbations import Delta
+
+ScoredOn = Literal["held_out", "dataset", "synthetic"]
 
 
 class Record(BaseModel):
@@ -70,13 +72,44 @@ class Diagnostic(Record):
     remedy: str
 
 
+class Source(Record):
+    """The job that made a δ."""
+
+    models: dict[str, str]
+    """The hash of each model that it was fitted on, by name."""
+    processing: dict[str, Any]
+    finished: bool
+    """False if that job was cancelled, or still running."""
+
+
+class Origin(Source):
+    """Travels with a δ, so that no later score takes its fitting images for held-out ones."""
+
+    images: Annotated[str, Field(pattern="^[A-Za-z0-9+/]*={0,2}$")] = ""
+    """The first eight bytes of the hash of each image that it was fitted or validated on, in base64."""
+    all_images: bool = False
+    """False if it may have seen others too, as when it started from a δ of unknown origin."""
+    held_out: str | None = None
+    """Where `images` were not kept: the hash of scored images that it is known not to have seen."""
+    delta: str | None = None
+    """SHA-256 of the δ that this is about, as .npy."""
+
+
 class Provenance(Record):
     spec: dict[str, Any]
     """With every default filled in."""
     plan: dict[str, Any]
     """What the recipe chose, and the races that chose it."""
     hashes: dict[str, str]
-    """SHA-256 of each model's weights, each dataset's pixels, the scored images and δ."""
+    """SHA-256 of each model's weights with its preprocessing, each dataset's pixels, the scored images and δ."""
+    files: dict[str, dict[str, str]] = {}
+    """For each model, the SHA-256 of the files that its owner ships, as `sha256sum` gives it."""
+    datasets: dict[str, dict[str, Any]] = {}
+    """What was understood of each, as in the reply to an upload."""
+    recipe_version: int = 1
+    """Rises whenever a spec gives another δ than before."""
+    default_gradients: int | None = None
+    """The budget of the default attack on this model and threat."""
     versions: dict[str, str]
     device: str
 
@@ -87,12 +120,18 @@ class Result(Record):
     ci95: tuple[float, float]
     """Wilson interval over the choice of images; the optimizer's seed adds its own spread."""
     images: int
-    scored_on: Literal["held_out", "dataset", "synthetic"]
+    scored_on: ScoredOn
+    """`held_out` only if δ is known not to have been fitted on any of them."""
+    classes: int | None = None
+    perturbation: Source | None = None
+    """Of the stored δ that was scored or started from, if that is known."""
     error_rate: float | None
     clean_accuracy: float | None
     perturbed_accuracy: float | None
     targeted_success: float | None
     """The share sent to the target, among images neither labelled nor already answered as the target."""
+    targeted_images: int | None = None
+    """How many those are."""
     extra_models: dict[str, float]
     """The fooling rate of each of `extra_models`."""
     linf: float
@@ -142,6 +181,8 @@ class Evidence(Record):
     """One `0` or `1` a scored image, for paired tests; and pictures, for people."""
 
     fooled: str
+    sent_to_target: str | None = None
+    """With `-` for an image that does not count, being of the target already."""
     correct_clean: str | None
     correct_perturbed: str | None
     examples: list[Example]
@@ -155,6 +196,7 @@ class Outcome:
     result: Result
     curve: list[CurvePoint]
     evidence: Evidence
+    origin: Origin | None = None
 
 
 def curve_csv(curve: list[CurvePoint]) -> str:

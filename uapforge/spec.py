@@ -32,6 +32,17 @@ PriorName = Literal[
     "surrogate",
 ]
 LossName = Literal["cosine", "margin", "mixed", "cross_entropy"]
+Task = Literal["single_label", "multi_label", "embedding"]
+
+
+def unsupported(task: Task) -> str:
+    return f"{task.replace('_', '-')} models are not supported yet, only single-label classifiers"
+
+
+def _supported(task: Task) -> Task:
+    if task != "single_label":
+        raise ValueError(unsupported(task))
+    return task
 
 
 def _printable(text: str) -> str:
@@ -40,7 +51,7 @@ def _printable(text: str) -> str:
     return text
 
 
-def _fraction(value: object) -> object:
+def fraction(value: object) -> object:
     if isinstance(value, bool):
         raise ValueError('give a number or a fraction such as "10/255"')
     if not isinstance(value, str):
@@ -54,7 +65,8 @@ def _fraction(value: object) -> object:
 
 Text = Annotated[str, StringConstraints(min_length=1, max_length=200), AfterValidator(_printable)]
 Reference = Annotated[str, StringConstraints(min_length=1, max_length=1024), AfterValidator(_printable)]
-Xi = Annotated[float, Field(gt=0), BeforeValidator(_fraction, json_schema_input_type=float | str)]
+Xi = Annotated[float, Field(gt=0), BeforeValidator(fraction, json_schema_input_type=float | str)]
+SupportedTask = Annotated[Task, AfterValidator(_supported)]
 Share = Annotated[float, Field(gt=0, le=1)]
 Count = Annotated[int, Field(ge=1, le=10**9)]
 Seed = Annotated[int, Field(ge=0, lt=2**31)]
@@ -129,6 +141,16 @@ class Processing(Strict):
     jpeg_quality: Annotated[int, Field(ge=1, le=100)] | None = None
     """Save as JPEG at this quality, and read back."""
 
+    def shown(self) -> str:
+        """As in "after JPEG at quality 50"; empty if there is none."""
+        steps = (
+            self.resize and f"resizing by {self.resize:g}",
+            self.bit_depth and f"reducing to {self.bit_depth} bits",
+            self.jpeg_quality and f"JPEG at quality {self.jpeg_quality}",
+        )
+        done = " and ".join(step for step in steps if step)
+        return done and f"after {done}"
+
 
 _CLASSIC_PRIOR = {"type": "entropy", "topk_ratio": 0.25}
 
@@ -177,7 +199,9 @@ class JobSpec(Strict):
     holdout: Annotated[float, Field(gt=0, lt=1)] = 0.3
     """The share of `dataset` held out, up to 5,000 images, when there is no `eval_dataset`."""
     held_out_only: bool = False
-    """With `perturbation`: score only the part of `dataset` that a fitting job holds out."""
+    """With `perturbation`: score only images that a fitting job would hold out, and that δ was not fitted on."""
+    task: SupportedTask | None = None
+    """What the model's outputs are, where neither it nor labels confirm that. Only `single_label` runs so far."""
     single_class: bool = False
     """The images really are of one class, so one answer for all of them is no fault."""
     ignore_labels: bool = False
@@ -223,7 +247,7 @@ class JobSpec(Strict):
             raise InputError("name a dataset, or set data_free to fit without one", "dataset")
         if self.perturbation:
             for field in ("data_free", "smoke", "start_from", "eval_dataset", "min_psnr"):
-                if getattr(self, field):
+                if getattr(self, field) and not (field == "eval_dataset" and self.held_out_only):
                     raise InputError(f"a job that scores a stored perturbation takes no {field}", field)
         if self.prior.type == "ensemble" and not (self.prior.models or self.extra_models):
             raise InputError("the ensemble prior needs other models; list them here", "prior.models")
@@ -274,6 +298,18 @@ def shown_xi(xi: float) -> str:
     """As people write it: in levels where it is a whole number of them."""
     levels = round(xi * 255)
     return f"{levels}/255" if abs(xi * 255 - levels) < 1e-4 and xi < 0.5 else f"{xi:.4g}"
+
+
+def shown_threat(spec: dict[str, Any], with_bound: bool = True) -> str:
+    """As in "at L∞ 10/255 after JPEG at quality 50", from a stored spec."""
+    bound = f"at L∞ {shown_xi(spec['xi'])}" if spec["norm"] == "linf" else f"at L2 {spec['xi']:.3g}"
+    bound += f" and {spec['min_psnr']:g} dB" if spec["min_psnr"] else ""
+    return f"{bound * with_bound} {Processing(**spec['processing']).shown()}".strip()
+
+
+def ceiling(classes: int) -> float:
+    """The fooling rate of a δ that gives every image one answer, with balanced classes. Few δ pass it."""
+    return 1 - 1 / classes
 
 
 def is_hub_name(reference: str) -> bool:

@@ -12,12 +12,13 @@ from pydantic import Field, model_validator
 
 from uapforge import limits
 from uapforge.errors import InputError, parsed
-from uapforge.resources import ENDED, Status
-from uapforge.results import CurvePoint, Record
-from uapforge.spec import JobSpec, Reference, Seed, Share, Strict, Text, Xi, shown_xi, with_field
+from uapforge.resources import ENDED, Headline, Status
+from uapforge.results import CurvePoint, Record, ScoredOn
+from uapforge.spec import JobSpec, Reference, Seed, Share, Strict, Text, Xi, ceiling, shown_xi, with_field
 
 _GRADIENTS = 4096
 _LEVELS = (1, 2, 4, 6, 8, 12, 16)
+_ONLY_FOR_FITTING = ("xi", "norm", "prior", "topk_ratio", "recipe", "budget", "stop_at", "validate_every", "tuning")
 
 
 class SweepSpec(Strict):
@@ -54,7 +55,7 @@ class Member:
     id: str
     cell: dict[str, Any]
     status: Status
-    rate: float | None
+    headline: Headline | None
     curve: Sequence[CurvePoint]
     error: str | None
 
@@ -63,14 +64,30 @@ class Cell(Record):
     values: dict[str, Any]
     jobs: list[str]
     rates: list[float]
-    """Held-out fooling rates of the jobs that succeeded."""
+    """Fooling rates of the jobs that succeeded."""
     mean: float | None
     spread: float | None
     """Standard deviation over seeds."""
+    targeted_success: float | None = None
+    """The mean, if the cell has a target."""
+    scored_on: ScoredOn | None = None
+    """`held_out` only if that holds for every job."""
+    classes: int | None = None
+    diagnostics: list[str] = []
+    """The codes that any of its jobs has."""
     curve: list[tuple[float, float]]
-    """Mean validation rate against passes: forward and gradient images together."""
+    """Mean validation rate against passes: forward and gradient images together. Empty if not measured."""
     passes_to_reach: float | None
     errors: list[str]
+
+    @property
+    def attacked_rate(self) -> float | None:
+        return self.mean if self.targeted_success is None else self.targeted_success
+
+    @property
+    def half(self) -> float:
+        """Half of the rate that can be reached: of two balanced classes, only one can be sent to the other."""
+        return 0.5 if self.targeted_success is not None or not self.classes else ceiling(self.classes) / 2
 
     @property
     def label(self) -> str:
@@ -85,7 +102,7 @@ class Sweep(Record):
     ended_jobs: int
     cells: list[Cell]
     xi_for_half: float | None
-    """For `robustness`: the smallest ξ tried that fools half the images."""
+    """For `robustness`: the smallest ξ tried that fools half of the images that can be fooled."""
 
 
 def _shown(key: str, value: Any) -> str:
@@ -98,6 +115,8 @@ def expand(sweep: SweepSpec, new_id: Callable[[], str]) -> list[tuple[str, dict[
     """Each job's id, cell and spec. A job that scores another's δ comes after it."""
     grid = _grid(sweep)
     seeds = grid.pop("seed", list(sweep.seeds))
+    if sweep.spec.get("perturbation") or any(grid.get("perturbation", ())):
+        _check_stored_delta_can_vary(sweep, grid)
     count = math.prod(map(len, grid.values())) * len(seeds) * max(1, len(sweep.models))
     if count > limits.SWEEP_JOBS:
         raise InputError(f"the sweep has {count:,} jobs, and may have {limits.SWEEP_JOBS:,}; split it", "grid")
@@ -128,6 +147,15 @@ def _grid(sweep: SweepSpec) -> dict[str, list[Any]]:
     return {"model": list(dict.fromkeys(sweep.models))} if sweep.models else dict(sweep.grid)
 
 
+def _check_stored_delta_can_vary(sweep: SweepSpec, grid: dict[str, list[Any]]) -> None:
+    """Or every row would show the same δ under another heading."""
+    idle = [path for path in grid if path.partition(".")[0] in _ONLY_FOR_FITTING]
+    if idle or sweep.form == "transfer":
+        varied = f"{idle[0]} would change nothing" if idle else "it is not fitted on each model"
+        remedy = "use start_from to fit from it, or a grid over what is scored, such as model or processing"
+        raise InputError(f"a stored perturbation is scored as it is, so {varied}; {remedy}", "spec.perturbation")
+
+
 def _spec_of(sweep: SweepSpec, cell: dict[str, Any]) -> JobSpec:
     values = {"stop_at": None} | sweep.spec  # an early stop would make budgets unequal
     for path, value in sorted(cell.items()):
@@ -141,10 +169,11 @@ def _spec_of(sweep: SweepSpec, cell: dict[str, Any]) -> JobSpec:
 def _transferred(fitted: JobSpec, source: str, model: str) -> JobSpec:
     kept = fitted.model_dump(
         include={"norm", "xi", "target", "processing", "holdout", "split_seed", "seed", "priority", "tags"}
-        | {"single_class", "ignore_labels", "resize_perturbation"}
+        | {"single_class", "ignore_labels", "resize_perturbation", "task"}
     )
-    held_out_only = not (fitted.eval_dataset or fitted.data_free)
-    scored = {"dataset": fitted.eval_dataset or fitted.dataset, "held_out_only": held_out_only}
+    scored = {"dataset": fitted.dataset, "eval_dataset": fitted.eval_dataset, "held_out_only": True}
+    if fitted.data_free:
+        scored = {"dataset": fitted.eval_dataset or fitted.dataset}
     return parsed(JobSpec, kept | scored | {"model": model, "perturbation": source}, "spec")
 
 
@@ -156,7 +185,7 @@ def summarise(sweep_id: str, sweep: SweepSpec, members: Sequence[Member]) -> Swe
     statuses = {member.status for member in members}
     by_precedence: tuple[Status, ...] = ("running", "queued", "failed", "cancelled")
     status: Status = next((s for s in by_precedence if s in statuses), "succeeded")
-    halved = [cell.values["xi"] for cell in cells if sweep.form == "robustness" and (cell.mean or 0) >= 0.5]
+    halved = [c.values["xi"] for c in cells if sweep.form == "robustness" and (c.attacked_rate or 0) >= c.half]
     return Sweep(
         id=sweep_id,
         status="running" if status == "queued" and len(statuses) > 1 else status,
@@ -169,11 +198,11 @@ def summarise(sweep_id: str, sweep: SweepSpec, members: Sequence[Member]) -> Swe
 
 
 def _cell(members: list[Member], reach: float) -> Cell:
-    rates = [member.rate for member in members if member.rate is not None]
+    headlines = [member.headline for member in members if member.headline]
+    rates, places = [each.fooling_rate for each in headlines], {each.scored_on for each in headlines}
+    sent = [each.targeted_success for each in headlines if each.targeted_success is not None]
     curves = [
-        [(p.passes, p.validation_rate) for p in m.curve if p.validation_rate is not None]
-        for m in members
-        if m.rate is not None
+        [(p.passes, p.validation_rate) for p in m.curve if p.validation_rate is not None] for m in members if m.headline
     ]
     curve = [
         (statistics.fmean(passes for passes, _ in points), statistics.fmean(rate for _, rate in points))
@@ -185,6 +214,10 @@ def _cell(members: list[Member], reach: float) -> Cell:
         rates=rates,
         mean=statistics.fmean(rates) if rates else None,
         spread=statistics.stdev(rates) if len(rates) > 1 else None,
+        targeted_success=statistics.fmean(sent) if sent else None,
+        scored_on="dataset" if len(places) > 1 else next(iter(places), None),
+        classes=max((each.classes or 0 for each in headlines), default=0) or None,
+        diagnostics=sorted({code for each in headlines for code in each.diagnostics}),
         curve=curve,
         passes_to_reach=next((passes for passes, rate in curve if rate >= reach), None),
         errors=sorted({member.error for member in members if member.error}),

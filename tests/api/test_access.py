@@ -1,11 +1,13 @@
 """Every route in the OpenAPI document, against every kind of caller."""
 
+import itertools
+import re
 import subprocess
 import sys
 
 import pytest
 
-from tests.conftest import JOB
+from tests.conftest import JOB, LONG_JOB
 from tests.support.stack import UAPFORGE
 
 PUBLIC = {"/healthz", "/readyz"}
@@ -28,7 +30,7 @@ def stranger(stack):
 
 
 def filled(path, **values):
-    return path.format_map({"job_id": "x", "sweep_id": "x", "name": "x"} | values)
+    return path.format_map({"job_id": "x", "sweep_id": "x", "name": "x", "version": 1} | values)
 
 
 def test_no_route_answers_without_a_valid_token(stack, routes):
@@ -85,3 +87,24 @@ def test_generated_requests_get_no_server_error(stack, tmp_path):
         command += ["--max-examples", "8", "--phases", "examples,fuzzing", "--exclude-operation-id", "revoke_token"]
         run = subprocess.run(command, capture_output=True, text=True, cwd=tmp_path)
     assert run.returncode == 0 and "generated" in run.stdout, run.stdout[-4000:]
+
+
+def test_a_revoked_tokens_open_stream_ends(stack):
+    job = stack.client.submit(LONG_JOB)
+    leaving = stack.http_as(stack.http.post("/v1/tokens", json={"name": "leaving", "role": "read"}).json()["token"])
+    try:
+        with leaving.stream("GET", f"/v1/jobs/{job.id}/events") as response:
+            lines = response.iter_lines()
+            next(lines)
+            stack.http.delete("/v1/tokens/leaving")
+            assert len(list(itertools.islice(lines, 80))) < 80  # twenty events
+        assert not stack.client.job(job.id).ended
+    finally:
+        stack.client.cancel(job.id)
+
+
+def test_metrics_count_only_the_projects_own_requests(stack):
+    quiet = stack.http_as(token(stack, "quiet", "quiet", "read"))
+    stack.http.get("/v1/workers"), quiet.get("/v1/me")
+    routes = set(re.findall(r'route="(\w+)"', quiet.get("/metrics").text))
+    assert routes == {"show_caller"} and 'route="list_workers"' in stack.http.get("/metrics").text

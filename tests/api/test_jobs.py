@@ -51,6 +51,14 @@ def test_every_download_holds_the_same_job(stack, done):
     assert "<b>vision" not in page and "lower bound" in page and 'src="http' not in page
 
 
+def test_a_delta_keeps_its_fitting_images_as_a_job_and_as_a_download(stack, done, tmp_path):
+    (tmp_path / "delta").write_bytes(stack.client.download(done.id, "perturbation", "safetensors"))
+    assert stack.client.add("perturbation", "downloaded", tmp_path / "delta").summary["fitted_on"] == ["toy"]
+    for name in (done.id, "downloaded"):
+        result = stack.client.wait(stack.client.submit(JOB | {"start_from": name, "split_seed": 1}).id, 120).result
+        assert result.scored_on == "held_out" and result.has("overlap") and result.images == 180
+
+
 def test_the_stream_ends_with_the_job_and_resumes_from_an_id(stack, done):
     whole = events(stack, done.id)
     assert [event["id"] for event in whole] == [str(n + 1) for n in range(len(whole))]
@@ -83,6 +91,8 @@ def test_a_running_job_shows_an_eta_and_cancel_keeps_its_delta(stack):
     assert [event.status for event in stack.client.stream(waiting.id)] == ["queued", "cancelled"]
     scored = stack.client.wait(stack.client.submit(JOB | {"perturbation": running.id}).id, 120)
     assert scored.result.fooling_rate > scored.result.controls.noise
+    assert scored.result.has("partial_perturbation") and not scored.result.perturbation.finished
+    assert b"One partial" in stack.client.download(scored.id, "report", "md")
     assert stack.http.post(f"/v1/jobs/{scored.id}/cancel").status_code == 409
 
 

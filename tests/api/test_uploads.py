@@ -3,15 +3,18 @@ import shutil
 import socket
 import subprocess
 import sys
+from pathlib import Path
 
 import fsspec
 import numpy as np
 import pytest
+from torch import nn
 
 from tests.conftest import JOB, LONG_JOB, stocked
 from tests.support import toy
 from tests.support.stack import TOKEN, Stack, eventually, free_port, listening
-from uapforge.errors import InputError, LimitError
+from uapforge.client import Client
+from uapforge.errors import ConflictError, InputError, LimitError, UapforgeError
 
 
 def leftovers(stack):
@@ -29,7 +32,7 @@ def test_known_bytes_are_neither_sent_nor_stored_again(served, toy_data):
     assert not sent and stored(served) <= before
 
 
-def test_reusing_a_name_changes_no_submitted_job_and_frees_the_old_bytes(served, tmp_path):
+def test_reusing_a_name_changes_no_submitted_job_and_deleting_it_frees_every_version(served, tmp_path):
     before = stored(served)
     served.client.add("dataset", "moving", toy.write_npz(tmp_path / "first.npz", 100, seed=1))
     (first,) = stored(served) - before
@@ -119,3 +122,42 @@ def test_a_worker_with_a_home_of_its_own_reads_from_s3(tmp_path, toy_model, toy_
         assert len(s3.find("bucket")) == 2
         stack.client.delete("dataset", "stripes")
         assert len(s3.find("bucket")) == 1
+
+
+def test_a_reused_name_keeps_its_earlier_version_until_an_admin_deletes_it(stack, tmp_path):
+    token = stack.http.post("/v1/tokens", json={"name": "uploader", "role": "submit"}).json()["token"]
+    submitter, files = Client(stack.url, token), [toy.write_npz(tmp_path / f"{n}.npz", n, seed=n) for n in (100, 200)]
+    assert [submitter.add("dataset", "kept", file).version for file in (*files, files[1])] == [1, 2, 2]
+    stack.client.add("dataset", "passing", toy.write_npz(tmp_path / "other.npz", 10))
+    stack.client.delete("dataset", "passing")  # which frees all that has no name
+    with pytest.raises(UapforgeError, match="role admin"):
+        submitter.delete("dataset", "kept", 1)
+    assert submitter.restore("dataset", "kept", 1).version == 3
+    assert stack.client.wait(stack.client.submit(JOB | {"dataset": "kept"}).id, 120).result.images == 30
+    with pytest.raises(ConflictError, match="means now"):
+        stack.client.delete("dataset", "kept", 3)
+    stack.client.delete("dataset", "kept", 2)
+    assert [(asset.version, asset.summary["images"]) for asset in submitter.versions("dataset", "kept")] == [
+        (3, 100),
+        (1, 100),
+    ]
+
+
+def test_an_upload_that_reads_in_two_ways_is_refused_with_the_choices(served, tmp_path):
+    for split, count in (("train", 12), ("test", 8)):
+        toy.write_class_folders(tmp_path / "data" / split, *toy.stripes(count, seed=count))
+    body = Path(shutil.make_archive(tmp_path / "data", "zip", tmp_path / "data")).read_bytes()
+    (problem,) = served.http.post("/v1/datasets?name=two", content=body).json()["detail"]
+    assert (problem["loc"], problem["choices"]) == (["query", "split"], ["test", "train", "all"])
+    for split, images in (("test", 8), ("train", 12)):  # the same bytes are another dataset
+        summary = served.http.post(f"/v1/datasets?name=two&split={split}", content=body).json()["summary"]
+        assert (summary["images"], summary["classes"], summary["labels_from"]) == (images, 4, "folders:2")
+    with pytest.raises(InputError, match="several splits"):
+        served.client.add("dataset", "two", tmp_path / "data.zip")
+
+
+def test_an_upload_says_whether_a_model_is_known_to_be_a_classifier(served, tmp_path, cnn):
+    summary = served.client.add("model", "bare", toy.write_onnx(tmp_path / "bare", cnn)).summary
+    assert (summary["outputs"], summary["classes"]) == (4, None) and "single_label" in summary["unconfirmed"]
+    with pytest.raises(InputError, match="multi-label models are not supported"):
+        served.client.add("model", "tags", toy.write_onnx(tmp_path / "tags", nn.Sequential(cnn, nn.Sigmoid())))

@@ -1,3 +1,4 @@
+import hashlib
 import json
 import signal
 import subprocess
@@ -14,37 +15,8 @@ from tests.conftest import LONG_JOB
 from tests.faults.harm import is_alive
 from tests.support import toy
 from tests.support.stack import UAPFORGE, Stack, eventually
-from uapforge.cli import main
 from uapforge.client import Client
 from uapforge.errors import InputError
-
-
-@pytest.fixture
-def cli(monkeypatch, capsys, tmp_path):
-    """Runs a command line in this process, which has torch imported already."""
-    monkeypatch.chdir(tmp_path)
-
-    def run(line, code=0):
-        monkeypatch.setattr(sys, "argv", ["uapforge", *line.split()])
-        with pytest.raises(SystemExit) as ending:
-            main()
-        printed = capsys.readouterr()
-        assert ending.value.code == code, printed
-        return json.loads(printed.out) if "--json" in line else printed.out + printed.err
-
-    return run
-
-
-@pytest.fixture
-def remote(served, monkeypatch):
-    monkeypatch.setenv("UAPFORGE_URL", served.url)
-    monkeypatch.setenv("UAPFORGE_TOKEN", served.settings["token"])
-    return served
-
-
-@pytest.fixture
-def task(toy_model, toy_data):
-    return f"--model {toy_model} --dataset {toy_data} --budget-gradients 256"
 
 
 @pytest.mark.parametrize("module", ["cli", "client", "api.app", "worker.app", "cli.runners"])
@@ -82,7 +54,7 @@ def test_exit_codes_tell_bad_input_from_a_broken_set_up_from_no_server(cli, task
     assert "neither a file" in cli(f"run {task} --dataset missing.npz --out out", code=2)
     images, labels = toy.stripes(200)
     np.savez("shifted.npz", images=images, labels=(labels + 1) % 4)
-    assert "another order" in cli(f"run {task} --dataset shifted.npz --out out", code=3)
+    assert "count from 1" in cli(f"run {task} --dataset shifted.npz --out out", code=3)
     assert not list(tmp_path.glob("out/*"))  # nothing is left to be read as this run's result
     assert "uapforge serve" in cli("jobs list", code=4)
 
@@ -112,7 +84,11 @@ def test_ctrl_c_leaves_the_job_running_and_says_how_to_return(cli, remote):
         assert f"uapforge jobs watch {job.id}" in watcher.stderr.read()
     assert cli(f"jobs show {job.id} --json")["status"] == "running"
     cli(f"jobs cancel {job.id}")
-    assert cli(f"jobs download {job.id} --out out --json") == ["out/curve.csv", "out/perturbation.npy"]
+    assert cli(f"jobs download {job.id} --out out --json") == [
+        "out/curve.csv",
+        "out/origin.json",
+        "out/perturbation.npy",
+    ]
     assert "cancelled" in cli(f"jobs watch {job.id}", code=3)
     assert job.id in cli("jobs list --status cancelled")
 
@@ -135,6 +111,7 @@ def test_the_gate_exits_by_its_verdict(cli, toy_model, toy_data, tmp_path):
     gate("max_fooling_rate: 0.1", code=1)
     assert "<failure" in (tmp_path / "out/gate.xml").read_text()
     gate("max_regression: 0", "--baseline-job out/model-seed0 --set seed=1")
+    assert "no number" in gate("max_fooling_rate:\nmin_clean_accuracy: 0.1", code=2)
     assert "twice" in gate("max_fooling_rate: 0.1\nmax_fooling_rate: 1", code=2)
     np.savez("grey.npz", images=np.full((30, 16, 16), 100) + np.arange(30)[:, None, None])
     gate("max_fooling_rate: 0.99", "--dataset grey.npz", code=3)
@@ -154,3 +131,49 @@ def test_the_homes_token_is_private_and_goes_only_to_its_own_running_server(tmp_
         with pytest.raises(InputError, match="set UAPFORGE_TOKEN"):
             Client(stack.url)
         eventually(lambda: not any(map(is_alive, family)))
+
+
+def test_a_split_is_chosen_by_an_option_here_and_through_a_server(cli, toy_model, request):
+    (train, train_labels), (test, test_labels) = toy.stripes(90), toy.stripes(40, seed=1)
+    np.savez("keras.npz", x_train=train, y_train=train_labels, x_test=test, y_test=test_labels)
+    run = f"run --model {toy_model} --dataset keras.npz --budget-gradients 32 --out out"
+    assert "(--split) to one of: 'test', 'train', 'all'" in cli(run, code=2)
+    here = cli(f"{run} --split train --eval-split test --json")
+    request.getfixturevalue("remote")
+    there = cli(f"{run} --split train --eval-split test --json")
+    assert here["images"] == 40 and here["provenance"]["hashes"]["delta"] == there["provenance"]["hashes"]["delta"]
+    assert "not used: the split train" in cli("datasets add keras keras.npz --split test")
+
+
+def test_a_deltas_origin_goes_with_its_file_to_a_server(cli, task, toy_model, toy_data, request):
+    cli(f"run {task} --out fit")
+    request.getfixturevalue("remote")
+    score = f"evaluate --model {toy_model} --dataset {toy_data} --perturbation fit/perturbation.npy --out out"
+    assert "including some that it was fitted on" in cli(score)
+    held_out = cli(f"{score} --set held_out_only=true --set split_seed=1 --json")
+    assert (held_out["scored_on"], held_out["images"]) == ("held_out", 180)
+
+
+def test_processing_is_named_wherever_the_rate_is(cli, remote):
+    printed = cli("run --model toy --dataset stripes --budget-gradients 32 --set processing.bit_depth=7 --out out")
+    (job,) = cli("jobs list --limit 1 --json")
+    reports = [remote.client.download(job["id"], "report", format).decode() for format in ("html", "md", "junit")]
+    for text in (printed.splitlines()[0], cli("jobs list --limit 1"), job["processing"], *reports):
+        assert "after reducing to 7 bits" in text
+
+
+def test_the_list_and_the_report_show_the_hash_of_the_file_that_is_shipped(cli, remote, toy_model, tmp_path):
+    torch.save(safetensors.torch.load_file(toy_model / "model.safetensors"), "shipped.pth")
+    sha256 = hashlib.sha256((tmp_path / "shipped.pth").read_bytes()).hexdigest()
+    cli("models add shipped shipped.pth --arch cifar_resnet20 --mean 0.5 --std 1/4 --input-size 16")
+    cli("run --model shipped --dataset stripes --budget-gradients 32 --out out")
+    assert f"{sha256[:12]} (shipped.pth)" in cli("models list") and sha256 in (tmp_path / "out/report.html").read_text()
+
+
+def test_apply_names_every_file_that_it_does_not_write(cli, tmp_path):
+    toy.write_class_folders(tmp_path / "clean", *toy.stripes(4))
+    (tmp_path / "clean/down/1.png").rename(tmp_path / "clean/down/no-suffix")
+    (tmp_path / "clean/scan.dcm").write_bytes(b"DICM")
+    np.save("delta.npy", np.full((3, 16, 16), 0.02))
+    done = cli("apply clean --perturbation delta.npy --out marked --json")
+    assert done["written"] == 4 and [entry["name"] for entry in done["skipped"]] == ["scan.dcm"]

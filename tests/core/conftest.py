@@ -12,7 +12,10 @@ def attack(cnn):
 
     def run(model=cnn, images=usual_images, labels=usual_labels, gradients=768, **fields):
         return uapforge.attack(
-            model, images, labels, **{"mean": 0.5, "std": 0.25, "budget": {"gradients": gradients}} | fields
+            model,
+            images,
+            labels,
+            **{"mean": 0.5, "std": 0.25, "task": "single_label", "budget": {"gradients": gradients}} | fields,
         )
 
     return run

@@ -18,18 +18,19 @@ from uapforge import onnx_files
 from uapforge.core import runtime
 from uapforge.core.models import checkpoint
 from uapforge.core.models.cifar import ARCHITECTURES
-from uapforge.core.models.classifier import agree, assemble, probe_images
+from uapforge.core.models.classifier import assemble
 from uapforge.core.models.folder import load_folder
 from uapforge.core.models.hub import load_hub
+from uapforge.core.models.probes import agree, probe_images
 from uapforge.errors import InputError, SetupError
-from uapforge.model_config import Preprocessing
+from uapforge.model_config import Description, Preprocessing
 
 NORMALISATION = {"mean": [0.5], "std": [0.25]}
 
 
 def converted(tmp_path, content, architecture, given=NORMALISATION):
     torch.save(content, tmp_path / "trained.pth")
-    checkpoint.convert(tmp_path / "trained.pth", tmp_path, architecture, given, [])
+    checkpoint.convert(tmp_path / "trained.pth", tmp_path, architecture, Description(given))
     return load_folder("model", tmp_path)
 
 
@@ -47,7 +48,7 @@ def exported(folder, network, shape, free_batch=False, **options):
     free = {"dynamic_shapes": ({0: "batch"},)} if free_batch else {}
     torch.onnx.export(network.eval(), (example,), folder / "net.onnx", verbose=False, **free, **options)
     (folder / "model").mkdir()
-    onnx_files.convert(folder / "net.onnx", folder / "model", NORMALISATION, [])
+    onnx_files.convert(folder / "net.onnx", folder / "model", Description(NORMALISATION))
     return folder / "model"
 
 
@@ -242,7 +243,9 @@ def test_an_unsupported_operator_is_named_and_the_model_can_still_be_scored(tmp_
     folder = exported(tmp_path, Odd(cnn), (3, 16, 16))
     with pytest.raises(SetupError, match="operator Sin"):
         attack(folder)
-    assert uapforge.evaluate(folder, toy.stripes(100)[0], attack(cnn).delta).result.fooling_rate > 0.3
+    assert (
+        uapforge.evaluate(folder, toy.stripes(100)[0], attack(cnn).delta, task="single_label").result.fooling_rate > 0.3
+    )
 
 
 @pytest.mark.parametrize("absolute", [False, True])

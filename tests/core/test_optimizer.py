@@ -29,7 +29,7 @@ def test_on_a_linear_model_the_known_optimum_is_found(recipe, norm):
     images = torch.rand(400, 3, 8, 8) * 0.2 + 0.4
     xi = {"linf": 10 / 255, "l2": 1.0}[norm]
     fields = {"recipe": recipe, "stop_at": None, "single_class": True, "budget": {"gradients": 4096}}
-    delta = torch.from_numpy(uapforge.attack(model, images, norm=norm, xi=xi, **fields).delta)
+    delta = torch.from_numpy(uapforge.attack(model, images, norm=norm, xi=xi, task="single_label", **fields).delta)
     best = -xi * (weight.sign() if norm == "linf" else weight / weight.norm())
     assert (delta - best).abs().max() < (1e-6 if norm == "linf" else 1.5 / 255)
 

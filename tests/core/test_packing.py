@@ -9,7 +9,7 @@ from hypothesis import strategies as st
 from torch import nn
 
 from uapforge.core import packing
-from uapforge.core.models.classifier import agree
+from uapforge.core.models.probes import agree
 
 pytestmark = pytest.mark.skipif(not packing._works(torch.float32), reason="this build of torch packs no weights")
 

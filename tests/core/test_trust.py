@@ -1,6 +1,7 @@
 """Set-ups that could read as robust."""
 
 import copy
+import re
 
 import numpy as np
 import pytest
@@ -23,8 +24,8 @@ class Then(nn.Module):
         return self.after(self.network(self.before(x)))
 
 
-def test_labels_in_another_order_fail_with_the_accuracy(attack):
-    with pytest.raises(SetupError, match=r"gets \d.\d% of 128 clean images right.*another order"):
+def test_labels_in_another_order_fail_with_the_accuracy_and_the_mapping(attack):
+    with pytest.raises(SetupError, match=r"gets \d.\d% of 128 clean images right.*count from 1"):
         attack(labels=(LABELS + 1) % 4)
 
 
@@ -107,7 +108,9 @@ def test_clean_answers_are_not_reused_for_other_code_on_the_same_weights(attack,
 def test_processing_before_the_model_is_applied_to_the_scored_images(attack, cnn):
     delta = attack().delta
     options = ({}, {"jpeg_quality": 90}, {"resize": 0.9}, {"bit_depth": 5})
-    results = [uapforge.evaluate(cnn, IMAGES, delta, mean=0.5, std=0.25, processing=p) for p in options]
+    results = [
+        uapforge.evaluate(cnn, IMAGES, delta, mean=0.5, std=0.25, task="single_label", processing=p) for p in options
+    ]
     assert len({outcome.evidence.fooled for outcome in results}) == len(options)
 
 
@@ -184,3 +187,34 @@ def test_a_rugged_model_shows_overfitting_and_too_large_a_step(attack):
 def test_a_sound_job_has_no_diagnostics(attack):
     images, labels = toy.stripes(3000)
     assert attack(images=images, labels=labels, gradients=6144).result.diagnostics == []
+
+
+def test_nan_gradients_of_some_images_leave_the_others_and_are_named(attack, cnn):
+    def root_at_zero(x):  # for the brightest fifth or so
+        bright = x.mean((1, 2, 3), keepdim=True) > 0.3
+        return x + 0 * torch.where(bright, x * 0, x * 0 + 1).sqrt()
+
+    sound, spoiled = attack().result, attack(Then(cnn, root_at_zero)).result
+    assert spoiled.has("nan_gradients") and not sound.has("nan_gradients")
+    assert spoiled.fooling_rate == pytest.approx(sound.fooling_rate, abs=0.06)
+
+
+@pytest.mark.parametrize(
+    ("order", "names", "expected"),
+    [
+        ([0, 1, 3, 2], None, r"another order than the model's classes: with the mapping 2 → 3 \(3\), 3 → 2"),
+        ([0, 1, 3, 2], toy.CLASSES, r"alphabetical order: with the mapping 2 → 3 \(falling\), 3 → 2 \(rising\)"),
+    ],
+)
+def test_labels_that_are_partly_in_another_order_are_named_with_the_mapping(attack, order, names, expected):
+    result = attack(labels=np.array(order)[LABELS], class_names=names or (), gradients=32).result
+    (diagnostic,) = (each for each in result.diagnostics if each.code == "low_accuracy")
+    assert re.search(expected, diagnostic.message) and "label order" in diagnostic.remedy
+
+
+def test_a_model_that_is_just_often_wrong_gets_no_mapping(attack):
+    noisy = np.where(
+        np.random.default_rng(0).random(600) < 0.65, np.random.default_rng(1).integers(4, size=600), LABELS
+    )
+    (diagnostic,) = (d for d in attack(labels=noisy, gradients=32).result.diagnostics if d.code == "low_accuracy")
+    assert "mapping" not in diagnostic.message

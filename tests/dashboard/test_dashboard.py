@@ -89,6 +89,36 @@ def test_from_upload_to_result_to_a_photo(served, visit, toy_model, tmp_path):
     expect(page.get_by_role("cell", name=MARKUP)).to_be_visible()
 
 
+def test_an_upload_asks_which_split_and_before_it_reuses_a_name(served, visit, tmp_path):
+    (train, _), (test, _) = toy.stripes(12), toy.stripes(8, seed=1)
+    np.savez(tmp_path / "both.npz", train_images=train, test_images=test)
+    page, asked = visit(served, "/library"), []
+    section = page.get_by_role("region", name="Images")
+
+    def send(split, agree):
+        page.once(
+            "dialog", lambda dialog: asked.append(dialog.message) or (dialog.accept if agree else dialog.dismiss)()
+        )
+        section.get_by_label("Split").select_option(split)
+        section.get_by_role("button", name="Upload").click()
+
+    served.client.add("dataset", "asking", tmp_path / "both.npz", split="train")
+    section.get_by_label("Name").fill("asking")
+    section.get_by_label("File").set_input_files(tmp_path / "both.npz")
+    page.once("dialog", lambda dialog: dialog.accept())
+    section.get_by_role("button", name="Upload").click()
+    expect(section.get_by_label("Split")).to_have_accessible_description(re.compile("several splits"))
+    with page.expect_event("dialog"):
+        send("all", agree=False)
+    send("test", agree=True)
+    row = section.get_by_role("row", name="asking")
+    expect(row.get_by_text("Not used: the split train")).to_be_visible()
+    row.get_by_text("Earlier versions").click()
+    assert len(asked) == 2 and "kept as an earlier version" in asked[0]
+    assert [asset.summary["images"] for asset in served.client.versions("dataset", "asking")] == [8, 12]
+    expect(row.get_by_role("button", name="Restore")).to_be_visible()
+
+
 def test_a_job_is_watched_live_and_cancelled(served, visit):
     job = served.client.submit(LONG_JOB)
     page = visit(served, f"/job/{job.id}")

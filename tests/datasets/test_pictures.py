@@ -7,7 +7,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 from PIL import Image
 
-from uapforge.datasets.pictures import decode
+from uapforge.datasets.pictures import decode, pages
 from uapforge.errors import InputError
 from uapforge.model_config import Preprocessing
 
@@ -18,7 +18,9 @@ RGB = Image.fromarray(COLOURS)
 def reread(picture, format="PNG", **options):
     buffer = io.BytesIO()
     picture.save(buffer, format, **options)
-    return np.asarray(decode(buffer.getvalue()))
+    (packed,), _ = pages(buffer.getvalue())
+    assert np.array_equal(packed, decode(buffer.getvalue()))
+    return np.asarray(packed)
 
 
 @pytest.mark.parametrize(("mode", "format"), [("P", "PNG"), ("RGBA", "PNG"), ("CMYK", "TIFF")])

@@ -150,7 +150,7 @@ def test_a_corrupt_image_is_named_and_repeats_are_counted(tmp_path, load):
         (table() + "images/gone.png,1\n", "line 14: 'images/gone.png' is not among"),
         (table() + "images/0.png,3\n", "line 14: .* two different labels"),
         (table(row="images/{n}.png,"), "line 2: .* has no label"),
-        (table("a,b,c", "x,{n}.png,{label}"), "needs a header row"),
+        (table("a,b,c", "x,{n}.jpeg,{name}"), "no column of labels.csv names the image files"),
     ],
 )
 def test_a_faulty_table_names_its_line(tmp_path, load, text, message):
@@ -161,7 +161,7 @@ def test_a_faulty_table_names_its_line(tmp_path, load, text, message):
 @pytest.mark.parametrize(
     ("arrays", "message"),
     [
-        ({"x_train": IMAGES, "x_test": IMAGES}, "found x_test, x_train"),
+        ({"x_train": IMAGES, "x_test": IMAGES}, "several splits.*'test', 'train', 'all'"),
         ({"images": IMAGES, "labels": LABELS[:5]}, "12 images"),
         ({"images": IMAGES.astype(float)}, "save them as uint8"),
         ({"images": IMAGES, "labels": LABELS.astype(object)}, "not a plain array"),

@@ -1,6 +1,7 @@
 """A task small enough to train for each test run: four classes of faint stripes under noise."""
 
 import json
+import warnings
 
 import numpy as np
 import safetensors.torch
@@ -8,7 +9,9 @@ import torch
 from PIL import Image
 from torch import nn
 
+from uapforge import onnx_files
 from uapforge.core.models.cifar import ARCHITECTURES
+from uapforge.model_config import Description
 
 CLASSES = ["across", "down", "rising", "falling"]
 SIDE = 16
@@ -81,6 +84,21 @@ def write_model(folder, seed=0):
     preprocessing = {"input_size": [3, SIDE, SIDE], "mean": [0.5], "std": [0.25]}
     config = {"architecture": "cifar_resnet20", "num_classes": 4, "label_names": CLASSES}
     (folder / "config.json").write_text(json.dumps(config | {"pretrained_cfg": preprocessing}))
+    return folder
+
+
+def export(network, file, shape=(3, SIDE, SIDE), **options):
+    """With torch's older exporter, which takes a hundredth of the time."""
+    with warnings.catch_warnings(action="ignore"):
+        free = {"input_names": ["x"], "dynamic_axes": {"x": {0: "batch"}}}
+        torch.onnx.export(network.eval(), (torch.zeros(1, *shape),), file, dynamo=False, **free | options)
+    return file
+
+
+def write_onnx(folder, network, **described):
+    folder.mkdir(parents=True)
+    description = Description({"mean": 0.5, "std": 0.25}, **described)
+    onnx_files.convert(export(network, folder.with_suffix(".onnx")), folder, description)
     return folder
 
 

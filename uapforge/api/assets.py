@@ -1,15 +1,17 @@
 """Models, datasets and perturbations: the same routes for each."""
 
-from typing import Annotated
+from typing import Annotated, Any
 
-from fastapi import APIRouter, Body, Query, Request
+from fastapi import APIRouter, Body, Path, Query, Request
+from pydantic import BaseModel, ConfigDict
 
 from uapforge.api import uploads
 from uapforge.api.context import Admin, Id, Reader, Service, Submitter
 from uapforge.api.problems import problems
+from uapforge.datasets.choices import Choices
 from uapforge.db import assets
 from uapforge.errors import NotFoundError
-from uapforge.resources import NAME_PATTERN, Asset, Name, Page
+from uapforge.resources import Asset, Name, Page
 from uapforge.spec import AssetKind
 
 _FORMS: dict[AssetKind, str] = {
@@ -21,27 +23,39 @@ _RAW_BODY = {
     "required": True,
     "content": {"application/octet-stream": {"schema": {"type": "string", "format": "binary"}}},
 }
+_Version = Annotated[int, Path(ge=1, lt=2**31)]
+
+
+class Naming(BaseModel):
+    name: Name
+
+
+class NamingAndChoices(Naming, Choices):
+    model_config = ConfigDict(extra="ignore")
 
 
 def router_for(kind: AssetKind) -> APIRouter:
     router = APIRouter(prefix=f"/v1/{kind}s", tags=[f"{kind}s"])
+    query_type = NamingAndChoices if kind == "dataset" else Naming
 
     @router.post(
         "",
         name=f"add_{kind}",
-        description=f"The body is {_FORMS[kind]}. Reusing a name changes no job that was already submitted.",
+        description=f"The body is {_FORMS[kind]}. A used name gets a new version, which changes no submitted job.",
         status_code=201,
         responses=problems(403, 413),
         openapi_extra={"requestBody": _RAW_BODY},
         max_body_size=2**62,  # `receive` applies the operator's limit, with a message
     )
     async def add(
-        name: Annotated[str, Query(pattern=NAME_PATTERN)],
+        query: Annotated[query_type, Query()],  # type: ignore[valid-type]
         request: Request,
         service: Service,
         caller: Submitter,
     ) -> Asset:
-        return await uploads.receive(request, service, caller.project, kind, name)
+        given: dict[str, Any] = dict(query)
+        name, choices = given.pop("name"), Choices(**given)
+        return await uploads.receive(request, service, caller.project, kind, name, choices)
 
     @router.put("/{name}", name=f"name_{kind}", responses=problems(403, 404))
     def name_existing(
@@ -49,10 +63,14 @@ def router_for(kind: AssetKind) -> APIRouter:
         sha256: Annotated[str, Body(embed=True, pattern="^[0-9a-f]{64}$")],
         service: Service,
         caller: Submitter,
+        choices: Annotated[Choices | None, Body()] = None,
     ) -> Asset:
-        """Give a name to bytes that this project has already uploaded, in place of sending them again."""
+        """Give a name to bytes that this project has already uploaded, in place of sending them again.
+
+        With `choices`, even empty, only bytes that were read as an upload with those would be read now.
+        """
         with service.database.writing() as connection:
-            if asset := assets.name_existing(connection, caller.project, kind, name, sha256):
+            if asset := assets.name_existing(connection, caller.project, kind, name, sha256, choices):
                 return asset
         raise NotFoundError(f"the project has no {kind} with that hash; upload it")
 
@@ -70,9 +88,33 @@ def router_for(kind: AssetKind) -> APIRouter:
 
     @router.delete("/{name}", name=f"delete_{kind}", status_code=204, responses=problems(403, 404, 409))
     def delete(name: Id, service: Service, caller: Admin) -> None:
-        """Refused while an unfinished job needs it. The bytes go with their last name."""
+        """With all its versions. Refused while an unfinished job needs it. The bytes go with their last name."""
         with service.database.writing() as connection:
             assets.delete(connection, caller.project, kind, name)
         service.reconciler.free_space()
 
+    _add_versions(router, kind)
     return router
+
+
+def _add_versions(router: APIRouter, kind: AssetKind) -> None:
+    @router.get("/{name}/versions", name=f"list_{kind}_versions", responses=problems(404))
+    def list_versions(name: Id, service: Service, caller: Reader) -> Page[Asset]:
+        """All that the name has meant, newest first."""
+        with service.database.reading() as connection:
+            return Page[Asset](items=assets.versions(connection, caller.project, kind, name))
+
+    @router.post("/{name}/versions/{version}/restore", name=f"restore_{kind}", responses=problems(403, 404))
+    def restore(name: Id, version: _Version, service: Service, caller: Submitter) -> Asset:
+        """Make the name mean that content again, as a new version."""
+        with service.database.writing() as connection:
+            return assets.restore(connection, caller.project, kind, name, version)
+
+    @router.delete(
+        "/{name}/versions/{version}", name=f"delete_{kind}_version", status_code=204, responses=problems(403, 404, 409)
+    )
+    def delete_version(name: Id, version: _Version, service: Service, caller: Admin) -> None:
+        """Remove an earlier version."""
+        with service.database.writing() as connection:
+            assets.delete_version(connection, caller.project, kind, name, version)
+        service.reconciler.free_space()

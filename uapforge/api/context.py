@@ -43,15 +43,17 @@ _OPERATOR = Caller(name="operator", project=projects.DEFAULT_PROJECT, role="admi
 
 
 def _needing(role: Role) -> Callable[..., Awaitable[Caller]]:
-    async def authorise(service: Service, bearer: _Bearer) -> Caller:
-        caller, own = None, service.settings.token
+    async def authorise(request: Request, service: Service, bearer: _Bearer) -> Caller:
+        caller, own, revocable = None, service.settings.token, None
         if bearer and own and secrets.compare_digest(bearer.credentials.encode(), own.get_secret_value().encode()):
             caller = _OPERATOR
         elif bearer:
             caller = await run_in_threadpool(service.caller_of, bearer.credentials)
+            revocable = projects.hashed(bearer.credentials)
         if not caller:
             message = "send a valid token as `Authorization: Bearer TOKEN`; `uapforge token` prints a local server's"
             raise HTTPException(401, message, {"WWW-Authenticate": "Bearer"})
+        request.state.project, request.state.token_hash = caller.project, revocable
         if get_args(Role).index(caller.role) < get_args(Role).index(role):
             raise HTTPException(403, f"this needs a token with the role {role}, and yours has {caller.role}")
         return caller

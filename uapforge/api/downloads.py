@@ -8,14 +8,14 @@ from fastapi import APIRouter, Query, Response
 from pydantic import TypeAdapter
 from sqlalchemy import Connection
 
-from uapforge import perturbations
+from uapforge import origins, perturbations
 from uapforge.api.context import Id, Reader, Service
 from uapforge.api.problems import problems
 from uapforge.db import artifacts, jobs
 from uapforge.errors import ConflictError
 from uapforge.perturbations import Delta
 from uapforge.report import pages, plots, texts
-from uapforge.results import CurvePoint, Evidence, Outcome, curve_csv
+from uapforge.results import CurvePoint, Evidence, Origin, Outcome, curve_csv
 from uapforge.spec import Text
 
 router = APIRouter(prefix="/v1", tags=["results"], responses=problems(404))
@@ -58,16 +58,30 @@ def download_perturbation(
 ) -> Response:
     """δ as float32 C×H×W on the [0, 1] scale, added before normalisation; `png` stretches it for viewing.
 
+    `safetensors` holds δ's origin too, which an .npy has no room for.
+
     A job that has not ended gives its δ so far only with `partial`, so that no pipeline takes it for the last.
     """
     with service.database.reading() as connection:
         row = jobs.row_of(connection, caller.project, job_id)
         if row.finished_at is None and not partial:
             raise ConflictError(f"job {job_id} is {row.status}; wait for it, or ask with partial=true")
+        origin = artifacts.origin(connection, job_id) if format == "safetensors" else None
         delta = _delta(connection, caller.project, job_id)
-    response = file_response(perturbations.encode(delta, format), format)
+    content = origins.as_safetensors(delta, origin) if origin else perturbations.encode(delta, format)
+    response = file_response(content, format)
     response.headers["Content-Disposition"] = f'attachment; filename="perturbation.{format}"'
     return response
+
+
+@router.get("/jobs/{job_id}/origin", responses=problems(409))
+def download_origin(job_id: Id, service: Service, caller: Reader) -> Origin:
+    """Where the job's δ came from. Saved as `origin.json` beside δ's .npy, it is read with it."""
+    with service.database.reading() as connection:
+        jobs.row_of(connection, caller.project, job_id)
+        if not (origin := artifacts.origin(connection, job_id)):
+            raise ConflictError(f"job {job_id} scored a δ of unknown origin")
+        return origins.bound_to(origin, _delta(connection, caller.project, job_id))
 
 
 @router.get("/jobs/{job_id}/curve", response_model=list[CurvePoint], responses=sends("csv"))

@@ -3,7 +3,7 @@
 import logging
 from typing import Annotated
 
-from fastapi import APIRouter, Body, Header, Query, Response
+from fastapi import APIRouter, Body, Header, Query, Request, Response
 from fastapi.sse import EventSourceResponse
 
 from uapforge.api.context import Admin, Id, IdempotencyKey, Reader, Service, Submitter
@@ -85,13 +85,13 @@ _STREAM = 'id: 2\nevent: running\ndata: {"status":"running","progress":null,"poi
     responses={200: {"content": {"text/event-stream": {"example": _STREAM}}}} | problems(404),
 )
 def follow_job(
-    job_id: Id, service: Service, caller: Reader, last_event_id: Annotated[int, Header(ge=0)] = 0
+    job_id: Id, request: Request, service: Service, caller: Reader, last_event_id: Annotated[int, Header(ge=0)] = 0
 ) -> Response:
-    """Server-Sent Events from the first, or after `Last-Event-ID`. The stream ends when the job does."""
+    """Server-Sent Events from the first, or after `Last-Event-ID`. Ends with the job, or with the token."""
     with service.database.reading() as connection:
         jobs.row_of(connection, caller.project, job_id)  # now, while a 404 can still be sent
     headers = {"Cache-Control": "no-cache", "X-Accel-Buffering": "no"}
-    return EventSourceResponse(service.feed.stream(job_id, last_event_id), headers=headers)
+    return EventSourceResponse(service.feed.stream(job_id, last_event_id, request.state.token_hash), headers=headers)
 
 
 @router.post("/{job_id}/cancel", responses=problems(403, 404, 409))

@@ -1,5 +1,6 @@
 """Health, workers and metrics."""
 
+import functools
 import time
 
 from fastapi import APIRouter, Response
@@ -13,7 +14,13 @@ from uapforge.resources import ENDED, Page, Worker
 
 public = APIRouter(tags=["operations"])
 router = APIRouter(tags=["operations"])
-_REQUESTS = Histogram("uapforge_http_request_seconds", "Time to a response's first byte", ["route", "status"])
+
+
+@functools.cache
+def _requests_of(project: str) -> Histogram:
+    """One for each project, so that none learns what another does."""
+    meaning = "Time to a response's first byte"
+    return Histogram("uapforge_http_request_seconds", meaning, ["route", "status"], registry=None)
 
 
 @public.get("/healthz")
@@ -39,14 +46,14 @@ def list_workers(service: Service, caller: Reader) -> Page[Worker]:
 
 @router.get("/metrics", response_class=Response, responses={200: {"content": {"text/plain": {}}}})
 def metrics(service: Service, caller: Reader) -> Response:
-    """For Prometheus: the project's jobs by status, the workers, and this process's request times."""
+    """For Prometheus: the project's jobs by status, the workers, and the times of its requests to this process."""
     with service.database.reading() as connection:
         counts, alive = (
             jobs.counts(connection, caller.project),
             workers.list_alive(connection, caller.project),
         )
     registry = CollectorRegistry()
-    registry.register(_REQUESTS)
+    registry.register(_requests_of(caller.project))
     by_status = Gauge("uapforge_jobs", "Stored jobs", ["project", "status"], registry=registry)
     for status in ("queued", "running", *ENDED):
         by_status.labels(caller.project, status).set(counts.get(status, 0))
@@ -64,9 +71,9 @@ class Timing:
         began = time.perf_counter()
 
         async def timed(message: Message) -> None:
-            if message["type"] == "http.response.start":
+            if message["type"] == "http.response.start" and (project := scope.get("state", {}).get("project")):
                 route = getattr(scope.get("route"), "name", "other")  # never the path, which holds users' names
-                _REQUESTS.labels(route, message["status"]).observe(time.perf_counter() - began)
+                _requests_of(project).labels(route, message["status"]).observe(time.perf_counter() - began)
             await send(message)
 
         await self.app(scope, receive, timed)

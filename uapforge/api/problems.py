@@ -10,6 +10,7 @@ from pydantic import BaseModel
 
 from uapforge.db.database import UNAVAILABLE
 from uapforge.errors import (
+    ChoiceError,
     ConflictError,
     InputError,
     LimitError,
@@ -58,6 +59,9 @@ async def _invalid(request: Request, error: Any) -> JSONResponse:
 
 async def _refused(request: Request, error: Exception) -> JSONResponse:
     message = printable(str(error))
+    if isinstance(error, ChoiceError):
+        problem = {"loc": ["query", error.option], "msg": message, "type": "choice_needed", "choices": error.choices}
+        return JSONResponse({"detail": [problem]}, 422)
     if type(error) is InputError:
         location = ["body", *(error.field.split(".") if error.field else ())]
         return JSONResponse({"detail": [{"loc": location, "msg": message, "type": "value_error"}]}, 422)

@@ -20,8 +20,9 @@ from fastapi.concurrency import run_in_threadpool
 from starlette.requests import ClientDisconnect
 
 from uapforge.api.context import Parts
+from uapforge.datasets.choices import Choices
 from uapforge.db import assets
-from uapforge.errors import InputError, LimitError, UapforgeError
+from uapforge.errors import ChoiceError, InputError, LimitError, UapforgeError
 from uapforge.resources import Asset
 from uapforge.spec import AssetKind
 
@@ -29,7 +30,9 @@ _CHECKS_AT_ONCE = anyio.CapacityLimiter(2)
 _CHECK_SECONDS = 3600
 
 
-async def receive(request: Request, service: Parts, project: str, kind: AssetKind, name: str) -> Asset:
+async def receive(
+    request: Request, service: Parts, project: str, kind: AssetKind, name: str, choices: Choices
+) -> Asset:
     most = service.settings.max_upload_bytes
     too_large = LimitError(f"an upload may have {most:,} bytes at most")
     if int(request.headers.get("content-length", 0)) > most:
@@ -49,19 +52,22 @@ async def receive(request: Request, service: Parts, project: str, kind: AssetKin
                 raise InputError("the upload was interrupted") from None
             if not file.tell():
                 raise InputError(f"the body is empty; send the {kind}'s file")
-        arguments = (service, folder, project, kind, name, digest.hexdigest())
+        arguments = (service, folder, project, kind, name, digest.hexdigest(), choices)
         return await anyio.to_thread.run_sync(_keep, *arguments, limiter=_CHECKS_AT_ONCE)
 
 
-def _keep(service: Parts, folder: Path, project: str, kind: AssetKind, name: str, sha256: str) -> Asset:
+def _keep(
+    service: Parts, folder: Path, project: str, kind: AssetKind, name: str, sha256: str, choices: Choices
+) -> Asset:
     database = service.database
     with database.writing() as connection:
-        if asset := assets.name_existing(connection, project, kind, name, sha256):
+        if asset := assets.name_existing(connection, project, kind, name, sha256, choices):
             return asset
+    (folder / "choices.json").write_text(choices.model_dump_json(), "utf-8")
     summary, stored = _check(kind, folder), folder / "stored"
     with database.writing() as connection:
         quota = service.settings.max_project_bytes
-        key = assets.reserve(connection, project, kind, sha256, stored.stat().st_size, summary, quota)
+        key = assets.reserve(connection, project, kind, sha256, choices, stored.stat().st_size, summary, quota)
     try:
         service.storage.put(key, stored)
     except Exception:
@@ -70,7 +76,7 @@ def _keep(service: Parts, folder: Path, project: str, kind: AssetKind, name: str
         raise
     with database.writing() as connection:
         assets.mark_ready(connection, key)
-        assets.name_existing(connection, project, kind, name, sha256)
+        assets.name_existing(connection, project, kind, name, sha256, choices)
         return assets.get(connection, project, kind, name)
 
 
@@ -85,6 +91,8 @@ def _check(kind: AssetKind, folder: Path) -> dict[str, Any]:
     if status:
         raise UapforgeError("the server could not check the upload; its log has the cause")
     verdict = json.loads((folder / "verdict.json").read_bytes())
+    if "question" in verdict:
+        raise ChoiceError(*verdict["question"])
     if "refusal" in verdict:
         raise (LimitError if verdict["past_limit"] else InputError)(verdict["refusal"])
     summary: dict[str, Any] = verdict["summary"]

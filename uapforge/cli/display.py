@@ -8,6 +8,7 @@ from typing import TYPE_CHECKING, Any
 from uapforge.errors import printable
 
 if TYPE_CHECKING:
+    from uapforge.resources import Asset
     from uapforge.results import Result
 
 Update = Callable[[str, float], None]
@@ -28,6 +29,16 @@ def print_table(rows: Sequence[Sequence[object]]) -> None:
 
 def note(message: str) -> None:
     print(printable(message), file=sys.stderr, flush=True)
+
+
+def note_what_is_left(asset: "Asset") -> None:
+    summary = asset.summary
+    for entry in (*summary.get("skipped", ()), *summary.get("unused", ())):
+        note(f"not used: {entry['name']} ({entry['reason']})")
+    if doubt := summary.get("unconfirmed"):
+        note(f"jobs on this model need images with labels, as {doubt}")
+    if reason := summary.get("cannot_be_attacked"):
+        note(f"this model can score a stored δ, but cannot be attacked: {reason}")
 
 
 def print_result(result: "Result", as_json: bool) -> None:

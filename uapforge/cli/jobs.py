@@ -25,6 +25,8 @@ def list_jobs(
     as_json: options.Json = False,
 ) -> None:
     """List jobs, newest first."""
+    from uapforge.report import texts
+
     found = options.connect(url).jobs(min(limit, 500), status=status, model=model, dataset=dataset, tag=tag)
     jobs = list(itertools.islice(found, limit))
     if as_json:
@@ -35,7 +37,7 @@ def list_jobs(
             job.status,
             job.spec["model"],
             job.spec["dataset"],
-            f"{job.result.fooling_rate:.1%}" if job.result else "",
+            texts.listed_rate(job),
         )
         for job in jobs
     ]

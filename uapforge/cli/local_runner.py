@@ -14,8 +14,8 @@ from uapforge.gate import Run
 from uapforge.local import run_local
 from uapforge.perturbations import Delta
 from uapforge.report import pages
-from uapforge.resources import Progress
-from uapforge.results import CurvePoint, curve_csv
+from uapforge.resources import Headline, Progress
+from uapforge.results import CurvePoint, Outcome, curve_csv
 from uapforge.spec import JobSpec
 
 
@@ -40,22 +40,27 @@ class Local(Runner):
             "curve.csv": curve_csv(outcome.curve),
             "report.html": pages.job_page(outcome),
         }
+        (out / "origin.json").unlink(missing_ok=True)
+        texts |= {"origin.json": outcome.origin.model_dump_json(indent=2)} if outcome.origin else {}
         for name, text in texts.items():
             (out / name).write_text(text, "utf-8")
         return Run(outcome.result, outcome.evidence)
 
     def sweep(self, sweep: sweeps.SweepSpec) -> tuple[sweeps.Sweep, bytes]:
         numbers = itertools.count(1)
-        jobs, members, deltas = sweeps.expand(sweep, lambda: f"run-{next(numbers)}"), [], dict[str, Delta]()
+        jobs, members, fitted = sweeps.expand(sweep, lambda: f"run-{next(numbers)}"), [], dict[str, Outcome]()
         with display.progress_bar() as update:
             for done, (name, cell, spec) in enumerate(jobs):
                 update(f"sweep: {done} of {len(jobs)} jobs", done / len(jobs))
+                inputs = Inputs()
+                for source, earlier in fitted.items():
+                    inputs.add_perturbation(source, earlier.delta, earlier.origin)
                 try:
-                    outcome = run_local(spec, Inputs(perturbations=dict(deltas)))
+                    outcome = run_local(spec, inputs)
                 except (InputError, SetupError) as error:
                     members.append(sweeps.Member(name, cell, "failed", None, [], str(error)))
                     continue
-                deltas = deltas if spec.perturbation else {name: outcome.delta}  # its scorers come next
-                members.append(sweeps.Member(name, cell, "succeeded", outcome.result.fooling_rate, outcome.curve, None))
+                fitted = fitted if spec.perturbation else {name: outcome}  # its scorers come next
+                members.append(sweeps.Member(name, cell, "succeeded", Headline.of(outcome.result), outcome.curve, None))
         summary = sweeps.summarise("local", sweep, members)
         return summary, pages.sweep_page(summary).encode()

@@ -8,7 +8,7 @@ from typing import TYPE_CHECKING, Annotated, Any
 
 from typer import Option
 
-from uapforge.errors import InputError
+from uapforge.errors import InputError, parsed
 
 if TYPE_CHECKING:
     from uapforge.client import Client
@@ -19,6 +19,10 @@ Out = Annotated[Path, Option(help="The folder to write into.", file_okay=False)]
 Model = Annotated[str | None, Option(help="A model folder, a registered name, or a hub name such as timm/resnet18.")]
 Dataset = Annotated[str | None, Option(help="A file or folder of images, or a registered name.")]
 EvalDataset = Annotated[str | None, Option(help="Images to score on. Without it, 30% of --dataset is held out.")]
+Split = Annotated[str | None, Option(help="Which split of the dataset to read, such as test; all merges them.")]
+EvalSplit = Annotated[str | None, Option(help="Which split to score on: of --eval-dataset, or else of --dataset.")]
+ImagesFrom = Annotated[str | None, Option(help="The array or column with the images, if the dataset asks.")]
+LabelsFrom = Annotated[str | None, Option(help="The array, column or folders with the labels, or none, if it asks.")]
 Norm = Annotated[str | None, Option(help="linf (default) or l2.")]
 Xi = Annotated[str | None, Option(help="The bound on the [0, 1] scale, such as 10/255 (default).")]
 Gradients = Annotated[int | None, Option(help="Images through a backward pass.")]
@@ -73,3 +77,20 @@ def with_fields(values: dict[str, Any], given: dict[str, Any], assignments: list
             raise InputError(f"--set takes FIELD=VALUE, not {assignment!r}")
         values = with_field(values, path, parse_value(text, assignment))
     return values
+
+
+def with_choices(spec: dict[str, Any], parameters: dict[str, Any]) -> dict[str, Any]:
+    """`spec` with a command's --split and its like written after the paths of its datasets."""
+    from uapforge.datasets.choices import Choices, path_and_choices
+
+    def chosen(reference: object, made: dict[str, str]) -> str:
+        if not isinstance(reference, str):
+            raise InputError(f"--{next(iter(made)).replace('_', '-')} needs a --dataset")
+        path, earlier = path_and_choices(reference)
+        return parsed(Choices, earlier.made() | made).after(path)
+
+    made = {option: parameters[option] for option in Choices.model_fields if parameters.get(option)}
+    spec = spec | ({"dataset": chosen(spec.get("dataset"), made)} if made else {})
+    if split := parameters.get("eval_split"):
+        spec["eval_dataset"] = chosen(spec.get("eval_dataset") or spec.get("dataset"), {"split": split})
+    return spec

@@ -3,17 +3,22 @@
 from pathlib import Path
 from typing import Annotated
 
-from typer import Exit, Option
+from typer import Context, Exit, Option
 
 from uapforge.cli import display, options
 from uapforge.errors import InputError, SetupError, parsed
 
 
 def sweep(
+    context: Context,
     out: options.Out,
     model: Annotated[list[str] | None, Option(help="The model; repeat it for --transfer.")] = None,
     dataset: options.Dataset = None,
     eval_dataset: options.EvalDataset = None,
+    split: options.Split = None,
+    images_from: options.ImagesFrom = None,
+    labels_from: options.LabelsFrom = None,
+    eval_split: options.EvalSplit = None,
     grid: Annotated[list[str] | None, Option(help="A field and its values, as in prior=uniform,entropy.")] = None,
     transfer: Annotated[bool, Option("--transfer", help="Score each model's δ on each other.")] = False,
     robustness: Annotated[bool, Option("--robustness", help="Run over ξ; repeat --xi to choose the values.")] = False,
@@ -53,7 +58,7 @@ def sweep(
                 axes[f"{field}s" if form == own_form else f"grid.{field}"] = values
             elif values:
                 given[field] = values[0]
-        spec = options.with_fields(request.get("spec") or {}, given, fields)
+        spec = options.with_choices(options.with_fields(request.get("spec") or {}, given, fields), context.params)
         request = options.with_fields(request, axes | {"spec": spec, "form": form, "seeds": seeds and [*range(seeds)]})
         checked = parsed(SweepSpec, request)
         done, report = runners.runner_for(url).sweep(checked)
@@ -63,17 +68,21 @@ def sweep(
         display.print_json(done)
     else:
         print(texts.sweep_finding(done), end="\n\n")
-        rows = [(c.label, texts.percent(c.mean), texts.percent(c.spread), "; ".join(c.errors)) for c in done.cells]
-        display.print_table([("CELL", "FOOLED", "SPREAD", ""), *rows])
+        display.print_table(texts.sweep_rows(done))
     raise Exit(0 if done.status == "succeeded" else SetupError.exit_code)
 
 
 def gate(
+    context: Context,
     policy_file: Annotated[Path, Option("--policy", help="The limits, in JSON or YAML.")],
     model: Annotated[str, Option(help="The model to judge: a folder, a registered name or a hub name.")],
     out: options.Out,
     dataset: options.Dataset = None,
     eval_dataset: options.EvalDataset = None,
+    split: options.Split = None,
+    images_from: options.ImagesFrom = None,
+    labels_from: options.LabelsFrom = None,
+    eval_split: options.EvalSplit = None,
     baseline: Annotated[str | None, Option(help="The model to compare with, for max_regression.")] = None,
     baseline_job: Annotated[list[str] | None, Option(help="Or earlier runs on it: job ids, or their folders.")] = None,
     fields: options.Fields = None,
@@ -82,28 +91,26 @@ def gate(
 ) -> None:
     """Check a model against a policy. Exits 0 if it passes, 1 if it fails, 3 if that cannot be told."""
     from uapforge.cli import runners
-    from uapforge.gate import EXIT_CODES, Check, Decision, Policy, Run, decide
+    from uapforge.gate import EXIT_CODES, Check, Decision, Run, judge
+    from uapforge.policy import Policy
     from uapforge.report import texts
+    from uapforge.spec import JobSpec
 
     runners.clear(out, {"gate.json", "gate.xml", "gate.md"})
     policy = parsed(Policy, options.read_mapping(policy_file), str(policy_file))
     spec = options.with_fields(policy.spec, {"dataset": dataset, "eval_dataset": eval_dataset}, fields)
-    policy = policy.model_copy(update={"spec": spec})
+    policy = policy.model_copy(update={"spec": options.with_choices(spec, context.params)})
     if (policy.max_regression is not None) != bool(baseline or baseline_job) or (baseline and baseline_job):
         raise InputError("max_regression in the policy goes with one of --baseline and --baseline-job")
     policy.specs(model)  # refuse a bad spec before any work
     runner = runners.runner_for(url)
 
-    def attack(name: str, folder: str) -> list[Run]:
-        display.note(f"Attacking {name}")
-        return [runner.run(each, out / f"{folder}-seed{each.seed}") for each in policy.specs(name)]
+    def attack(spec: JobSpec, name: str) -> Run:
+        display.note(f"Attacking {spec.model}: {name}")
+        return runner.run(spec, out / name)
 
     try:
-        earlier = [runner.earlier(job) for job in baseline_job or ()]
-        runs = attack(model, "model")
-        checks = decide(
-            policy, runs, runs if baseline == model else attack(baseline, "baseline") if baseline else earlier
-        )
+        checks = judge(policy, model, baseline or [runner.earlier(job) for job in baseline_job or ()], attack)
     except SetupError as error:
         checks = [Check(name="set_up", verdict="inconclusive", reason=str(error))]
     decision = Decision.of(model, checks)

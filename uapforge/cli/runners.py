@@ -9,6 +9,7 @@ from typing import Any
 
 from uapforge.cli import display
 from uapforge.client import Client
+from uapforge.datasets.choices import path_and_choices
 from uapforge.errors import ConflictError, InputError, SetupError, error_of_kind
 from uapforge.gate import Run
 from uapforge.resources import ENDED, Asset, Job, Progress
@@ -16,7 +17,7 @@ from uapforge.results import Evidence, Result
 from uapforge.spec import AssetKind, JobSpec
 from uapforge.sweeps import Sweep, SweepSpec
 
-FILES = {"perturbation.npy", "result.json", "curve.csv", "report.html", "evidence.json"}
+FILES = {"perturbation.npy", "origin.json", "result.json", "curve.csv", "report.html", "evidence.json"}
 _KINDS: dict[str, AssetKind] = {
     **dict.fromkeys(("model", "models", "extra_models", "prior.models"), "model"),
     **dict.fromkeys(("dataset", "eval_dataset"), "dataset"),
@@ -126,17 +127,14 @@ class Remote(Runner):
         if job.result:
             (out / "result.json").write_text(job.result.model_dump_json(indent=2), "utf-8")
 
-    def upload(self, kind: AssetKind, name: str | None, path: Path) -> Asset:
+    def upload(self, kind: AssetKind, name: str | None, path: Path, **choices: str | None) -> Asset:
         with display.progress_bar() as update:
 
             def show(sent: int, size: int) -> None:
                 update(f"{'uploading' if sent < size else 'checking'}: {path.name}", sent / size)
 
-            asset = self.client.add(kind, name, path, show)
-        for entry in asset.summary.get("skipped", ()):
-            display.note(f"not used: {entry['name']} ({entry['reason']})")
-        if reason := asset.summary.get("cannot_be_attacked"):
-            display.note(f"this model can score a stored δ, but cannot be attacked: {reason}")
+            asset = self.client.add(kind, name, path, show, **choices)
+        display.note_what_is_left(asset)
         return asset
 
     def _run_of(self, job: Job) -> Run:
@@ -150,10 +148,13 @@ class Remote(Runner):
             }
         if isinstance(value, list):
             return [self._uploaded(each, kind) for each in value]
-        if not (kind and isinstance(value, str) and Path(value).exists()):
+        if not (kind and isinstance(value, str)):
+            return value
+        path, choices = path_and_choices(value)
+        if not Path(path).exists():
             return value
         if (kind, value) not in self._names:
-            self._names[kind, value] = self.upload(kind, None, Path(value)).name
+            self._names[kind, value] = self.upload(kind, None, Path(path), **choices.made()).name
         return self._names[kind, value]
 
 

@@ -3,7 +3,7 @@
 from pathlib import Path
 from typing import Annotated, Any
 
-from typer import Argument, Option
+from typer import Argument, Context, Option
 
 from uapforge.cli import display, options
 from uapforge.errors import parsed
@@ -13,10 +13,15 @@ _Target = Annotated[str | None, Option(help="A class to push toward, by index or
 
 
 def run(
+    context: Context,
     out: options.Out,
     model: options.Model = None,
     dataset: options.Dataset = None,
     eval_dataset: options.EvalDataset = None,
+    split: options.Split = None,
+    images_from: options.ImagesFrom = None,
+    labels_from: options.LabelsFrom = None,
+    eval_split: options.EvalSplit = None,
     norm: options.Norm = None,
     xi: options.Xi = None,
     prior: Annotated[str | None, Option(help="How batches are drawn, such as uniform or history.")] = None,
@@ -44,14 +49,19 @@ def run(
         "data_free": data_free,
     }
     budget = {"budget.gradients": budget_gradients, "budget.seconds": budget_seconds}
-    _run(options.with_fields(options.read_mapping(spec_file), given | more | budget, fields), out, url, as_json)
+    values = options.with_fields(options.read_mapping(spec_file), given | more | budget, fields)
+    _run(options.with_choices(values, context.params), out, url, as_json)
 
 
 def evaluate(
+    context: Context,
     out: options.Out,
     perturbation: Annotated[str, Option(help="An .npy or safetensors file, a registered name, or a job's id.")],
     model: options.Model = None,
     dataset: options.Dataset = None,
+    split: options.Split = None,
+    images_from: options.ImagesFrom = None,
+    labels_from: options.LabelsFrom = None,
     target: _Target = None,
     jpeg_quality: Annotated[int | None, Option(help="Compress each image first.")] = None,
     resize: Annotated[float | None, Option(help="Scale each image by this factor, and back.")] = None,
@@ -70,7 +80,8 @@ def evaluate(
         "processing.bit_depth": bit_depth,
     }
     values = given | processing | {"resize_perturbation": resize_perturbation}
-    _run(options.with_fields(options.read_mapping(spec_file), values, fields), out, url, as_json)
+    values = options.with_fields(options.read_mapping(spec_file), values, fields)
+    _run(options.with_choices(values, context.params), out, url, as_json)
 
 
 def apply(
@@ -111,6 +122,7 @@ def _run(values: dict[str, Any], out: Path, url: str | None, as_json: bool) -> N
 
     spec = parsed(JobSpec, values)
     inputs = {Path(name).resolve() for _, _, name in spec.references()}
-    runners.clear(out, {name for name in runners.FILES if (out / name).resolve() not in inputs})
+    kept = {"perturbation.npy", "origin.json"} if (out / "perturbation.npy").resolve() in inputs else set()
+    runners.clear(out, runners.FILES - kept)
     display.print_result(runners.runner_for(url).run(spec, out).result, as_json)
     display.note(f"\nThe report is {out / 'report.html'}")

@@ -1,25 +1,24 @@
 """Puts a job's result together from what the scorer measures."""
 
-import hashlib
 from importlib.metadata import version
 
 import numpy as np
 from numpy.typing import NDArray
 
-from uapforge import perturbations
+from uapforge import origins, perturbations
 from uapforge.cache import Cache
-from uapforge.core import diagnostics, preflight, scoring
-from uapforge.core.answers import Answers
+from uapforge.core import diagnostics, preflight, recipes, scoring
 from uapforge.core.breakdown import breakdown
 from uapforge.core.constraint import Constraint
 from uapforge.core.devices import device_name
 from uapforge.core.fitting import Fit
+from uapforge.core.label_order import other_order
 from uapforge.core.meter import Meter
 from uapforge.core.setup import Setup
 from uapforge.core.split import Part
 from uapforge.intervals import wilson
 from uapforge.perturbations import Delta
-from uapforge.results import Cost, Evidence, Provenance, Result
+from uapforge.results import Cost, Evidence, Provenance, Result, Source
 
 
 def assess(
@@ -33,15 +32,20 @@ def assess(
     after = scorer.answers(scored, delta)
     fooled, levels = clean.classes != after.classes, perturbations.levels_of(delta)
     right = None if labels is None else (clean.classes == labels, after.classes == labels)
+    targeted, elsewhere = setup.target is not None, (clean.classes != setup.target) & (labels != setup.target)
+    sent = elsewhere & (after.classes == setup.target)
     result = Result(
         fooling_rate=fooled.mean(),
         ci95=wilson(float(fooled.mean()), len(scored)),
         images=len(scored),
         scored_on=setup.split.scored_on,
+        classes=setup.model.classes.count,
+        perturbation=setup.stored_origin and Source(**dict(setup.stored_origin)),
         error_rate=right and 1 - right[1].mean(),
         clean_accuracy=right and right[0].mean(),
         perturbed_accuracy=right and right[1].mean(),
-        targeted_success=_targeted_success(setup, clean, after),
+        targeted_success=sent.sum() / max(1, elsewhere.sum()) if targeted else None,
+        targeted_images=elsewhere.sum() if targeted else None,
         extra_models={other.model.name: other.fooling_rate(scored, delta) for other in others},
         linf=np.abs(levels).max() / 255,
         l2=np.linalg.norm(levels / 255),
@@ -51,11 +55,12 @@ def assess(
         late_gain=fit and diagnostics.late_gain(fit.tracker),
         controls=scorer.controls(scored, clean, fooled, _bound(setup, delta), findings.temperature, findings.varies),
         breakdown=breakdown(clean, after, labels, setup.model.classes),
-        diagnostics=list(diagnostics.of_data(setup.inputs, setup.split)),
+        diagnostics=[*diagnostics.of_stored_delta(setup), *diagnostics.of_data(setup)],
         cost=cost,
         provenance=_provenance(setup, delta, fit),
     )
-    result.diagnostics.extend(diagnostics.of_result(spec, result, setup.model.classes.count, findings.varies))
+    order = None if labels is None else other_order(clean.classes, labels, setup.model.classes)
+    result.diagnostics.extend(diagnostics.of_result(spec, result, setup.model.classes.count, findings.varies, order))
     if fit:
         result.diagnostics.extend(diagnostics.of_fit(spec, fit, result))
     if fit and not spec.data_free:
@@ -63,17 +68,11 @@ def assess(
         result.diagnostics.extend(diagnostics.of_overfitting(result, scorer.fooling_rate(drawn, delta), len(drawn)))
     return result, Evidence(
         fooled=_bits(fooled),
+        sent_to_target="".join(np.where(elsewhere, list(_bits(sent)), "-")) if targeted else None,
         correct_clean=right and _bits(right[0]),
         correct_perturbed=right and _bits(right[1]),
         examples=scorer.examples(scored, delta, clean, after),
     )
-
-
-def _targeted_success(setup: Setup, clean: Answers, after: Answers) -> float | None:
-    if setup.target is None:
-        return None
-    elsewhere = (clean.classes != setup.target) & (setup.labels != setup.target)
-    return float((after.classes[elsewhere] == setup.target).sum() / max(1, elsewhere.sum()))
 
 
 def _bound(setup: Setup, delta: Delta) -> Constraint:
@@ -93,11 +92,15 @@ def _most_drawn(fitting: Part, fit: Fit, count: int) -> Part:
 def _provenance(setup: Setup, delta: Delta, fit: Fit | None) -> Provenance:
     hashes = {f"model {name}": model.sha256 for name, model in setup.inputs.models.items()}
     hashes |= {f"dataset {name}": dataset.sha256 for name, dataset in setup.inputs.datasets.items()}
-    hashes |= {"scored": setup.split.scored.sha256, "delta": hashlib.sha256(perturbations.encode(delta)).hexdigest()}
+    hashes |= {"scored": setup.split.scored.sha256, "delta": origins.sha256_of(delta)}
     return Provenance(
         spec=setup.spec.model_dump(mode="json"),
         plan=fit.plan if fit else {},
         hashes=hashes,
+        files={name: model.files for name, model in setup.inputs.models.items()},
+        datasets={name: dataset.summary(20) for name, dataset in setup.inputs.datasets.items()},
+        recipe_version=recipes.VERSION,
+        default_gradients=recipes.default_gradients(setup.spec, setup.model.shape),
         versions={package: version(package) for package in ("uapforge", "torch", "timm", "pillow")},
         device=device_name(setup.device),
     )

@@ -4,8 +4,7 @@ import statistics
 from collections.abc import Iterator
 
 from uapforge.core.fitting import Fit
-from uapforge.core.inputs import Inputs
-from uapforge.core.split import Split
+from uapforge.core.setup import Setup
 from uapforge.core.tracker import Tracker
 from uapforge.errors import sample_of
 from uapforge.intervals import wilson
@@ -46,6 +45,12 @@ def of_fit(spec: JobSpec, fit: Fit, result: Result) -> Iterator[Diagnostic]:
         gain = f"gained {100 * (result.late_gain or 0):.1f} points in the last quarter"
         message = f"The rate was still rising: it {gain if long_enough else f'had only {fit.tracker.steps} steps'}."
         yield _note("still_improving", message, "Raise the budget; the model is weaker than this result shows.")
+    if broken := int(descent.task.meter.nan_gradients):
+        message = f"{broken:,} of {result.cost.gradient_images:,} gradients were NaN or infinite; the others counted."
+        yield _note("nan_gradients", message, "Look for a root, logarithm or division at zero in the forward pass.")
+    if processing := spec.processing.shown():
+        message = f"δ was scored {processing}, but fitted without that, so an attacker who knows of it may do better."
+        yield _note("processing_not_fitted", message, "Do not read this rate as robustness.")
     if descent.objective.chunks.ran_out:
         message = f"A batch did not fit in memory, and was accumulated {descent.objective.chunks.size} at a time."
         yield _note("batch_split", message, "None is needed: the steps are the same. More memory is faster.")
@@ -67,9 +72,11 @@ def of_overfitting(result: Result, fitted_rate: float, fitted_images: int) -> It
         yield _note("overfitted", message, "Give more fitting images; the model is weaker than this result shows.")
 
 
-def of_result(spec: JobSpec, result: Result, classes: int, varies: bool) -> Iterator[Diagnostic]:
+def of_result(spec: JobSpec, result: Result, classes: int, varies: bool, order: str | None) -> Iterator[Diagnostic]:
+    """`order` is the mapping of labels to classes that would fit better, if one does."""
     controls = result.controls
-    if spec.target is None and controls.delta <= (best := max(controls.noise, controls.pattern, controls.self_flip)):
+    # A δ with a target gives up other flips, so a pattern may fairly fool more than it does.
+    if controls.delta <= (best := max(controls.noise, controls.pattern * (spec.target is None), controls.self_flip)):
         message = f"δ fools {controls.delta:.1%} where a control that needs no optimizer fools {best:.1%}."
         remedy = (
             "Do not read this rate as robustness. Raise the budget, use recipe auto, and check for masked gradients."
@@ -86,9 +93,13 @@ def of_result(spec: JobSpec, result: Result, classes: int, varies: bool) -> Iter
             f"Only {result.images} images were scored: the rate lies in {result.ci95[0]:.0%}–{result.ci95[1]:.0%}."
         )
         yield _note("few_images", message, "Score on 400 images for about ±5 points.")
-    if result.clean_accuracy is not None and result.clean_accuracy < (1 + 1 / classes) / 2:
+    if result.clean_accuracy is not None and (order or result.clean_accuracy < (1 + 1 / classes) / 2):
         message = f"The model gets only {result.clean_accuracy:.1%} of the clean images right."
-        yield _note("low_accuracy", message, "If that is unexpected, check its mean, std and input size.")
+        if order:
+            yield _note("low_accuracy", f"{message} {order}.", "Mend the label order, or label the images by name.")
+        else:
+            remedy = "If that is unexpected, check its mean, std, channel order and input size."
+            yield _note("low_accuracy", message, remedy)
     commonest = max(result.breakdown.by_class, key=lambda row: row.images)
     share, unchecked = commonest.images / result.images, result.clean_accuracy is None and not spec.single_class
     if unchecked and result.scored_on != "synthetic" and wilson(share, result.images)[0] > min(0.8, 0.25 + 1 / classes):
@@ -100,7 +111,25 @@ def of_result(spec: JobSpec, result: Result, classes: int, varies: bool) -> Iter
         yield _note("scored_on_synthetic", message, "Download δ, and run `uapforge evaluate` on your own images.")
 
 
-def of_data(inputs: Inputs, split: Split) -> Iterator[Diagnostic]:
+def of_stored_delta(setup: Setup) -> Iterator[Diagnostic]:
+    spec, split, origin = setup.spec, setup.split, setup.stored_origin
+    if origin and not origin.finished and spec.perturbation:
+        message = "This δ is partial: the job that was fitting it had not finished."
+        yield _note("partial_perturbation", message, "Do not read this rate as robustness; let a job finish.")
+    if split.passed_over:
+        message = f"{split.passed_over:,} images were not held out, since the stored δ was fitted on them."
+        yield _note("overlap", message, "None is needed.")
+    if split.seen:
+        message = f"δ was fitted on {split.seen:,} of the {len(split.scored):,} scored images."
+        yield _note("scored_on_fitting_images", message, "Set held_out_only to leave them out.")
+    elif split.scored_on == "dataset" and (spec.start_from or spec.held_out_only):
+        message = "Nothing says which images the stored δ was fitted on, so the scored ones may not be held out."
+        remedy = "Give δ as a job's id, as the safetensors file of a job, or with its origin.json beside it."
+        yield _note("origin_unknown", message, remedy)
+
+
+def of_data(setup: Setup) -> Iterator[Diagnostic]:
+    inputs, split = setup.inputs, setup.split
     if split.overlap:
         message = f"{split.overlap:,} images of eval_dataset are also in dataset, and were left out of the score."
         yield _note("overlap", message, "Keep the two apart.")

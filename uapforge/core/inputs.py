@@ -5,14 +5,17 @@ from collections.abc import Callable
 from dataclasses import dataclass, field
 from pathlib import Path
 
-from uapforge import archives, perturbations
+from uapforge import archives, origins, perturbations
 from uapforge.cache import Cache
+from uapforge.core.devices import exact_float32
 from uapforge.core.models.classifier import Classifier
 from uapforge.core.models.folder import LAYOUT, load_folder
 from uapforge.core.models.hub import load_hub
-from uapforge.datasets.pack import Dataset, is_pack, pack_path
+from uapforge.datasets.choices import Choices, path_and_choices
+from uapforge.datasets.pack import FORMAT, Dataset, is_pack, pack_path
 from uapforge.errors import InputError
 from uapforge.perturbations import Delta
+from uapforge.results import Origin
 from uapforge.spec import AssetKind, JobSpec
 
 Locate = Callable[[AssetKind, str], Path | None]
@@ -29,25 +32,37 @@ class Inputs:
     models: dict[str, Classifier] = field(default_factory=dict)
     datasets: dict[str, Dataset] = field(default_factory=dict)
     perturbations: dict[str, Delta] = field(default_factory=dict)
+    origins: dict[str, Origin] = field(default_factory=dict)
+    """Of the perturbations that have one."""
 
     def load_missing(self, spec: JobSpec, locate: Locate, cache: Cache) -> "Inputs":
         for _, kind, name in spec.references():
             if kind == "model" and name not in self.models:
                 self.models[name] = load_model(name, locate(kind, name), cache)
-            elif kind == "dataset" and name not in self.datasets and (path := locate(kind, name)):
-                self.datasets[name] = load_dataset(path, cache)
+            elif kind == "dataset" and name not in self.datasets:
+                reference, choices = path_and_choices(name)
+                if path := locate(kind, reference):
+                    self.datasets[name] = load_dataset(path, cache, choices)
             elif kind == "perturbation" and name not in self.perturbations and (path := locate(kind, name)):
-                self.perturbations[name] = perturbations.read(path)
+                self.add_perturbation(name, delta := perturbations.read(path), origins.read(path, delta))
         return self
 
+    def add_perturbation(self, name: str, delta: Delta, origin: Origin | None) -> None:
+        self.perturbations[name] = delta
+        self.origins |= {name: origin} if origin else {}
 
-def load_dataset(path: Path, cache: Cache) -> Dataset:
+
+def load_dataset(path: Path, cache: Cache, choices: Choices | None = None) -> Dataset:
+    made = choices or Choices()
     if not is_pack(path):
-        source = path
-        path = cache.entry(("pack", archives.stamp_of(path)), lambda new: pack_path(source, new / "pack")) / "pack"
+        key = (FORMAT, archives.stamp_of(path), made)
+        return Dataset(cache.entry(key, lambda new: pack_path(path, new / "pack", made)) / "pack")
+    if made.made():
+        raise InputError("a registered dataset was read when it was added; add it again with these choices")
     return Dataset(path)
 
 
+@exact_float32()
 def load_model(name: str, path: Path | None, cache: Cache) -> Classifier:
     key = (name, archives.stamp_of(path) if path else "")
     if key not in _recent_models:

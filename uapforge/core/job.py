@@ -5,11 +5,12 @@ from collections.abc import Callable
 
 import torch
 
+from uapforge import origins
 from uapforge.cache import Cache
 from uapforge.core import fitting, passes, preflight, runtime
 from uapforge.core.assessment import assess
 from uapforge.core.constraint import Constraint
-from uapforge.core.devices import exact_float32, prepare_memory
+from uapforge.core.devices import exact_float32, fast_float32, prepare_memory
 from uapforge.core.inputs import Inputs
 from uapforge.core.losses import Goal
 from uapforge.core.meter import Meter
@@ -32,20 +33,23 @@ def run_job(
     began = time.perf_counter()
     watcher.phase("loading")
     prepare_memory()
-    setup = set_up(spec, load(), cache, device)
-    loading_seconds = time.perf_counter() - began
+    with exact_float32():
+        setup = set_up(spec, load(), cache, device)
+        loading_seconds = time.perf_counter() - began
 
-    watcher.phase("preflight")
-    meter = Meter(watcher.alive)
-    findings, fit, delta = _check(setup, meter), None, setup.stored
-    if delta is None or spec.start_from:
-        task = _task(setup, findings, meter)
-        watcher.phase("fitting")
-        fit = fitting.fit(
-            task, setup.validation, None if delta is None else torch.from_numpy(delta), watcher, checkpoint
-        )
-        delta = fit.delta.cpu().numpy()
-    if not delta.any():
+        watcher.phase("preflight")
+        meter = Meter(watcher.alive)
+        findings = preflight.check(spec, setup.attacked, setup.split, device, meter)
+        task = None if spec.perturbation else _task(setup, findings, meter)
+
+    fit, delta, origin = None, setup.stored, setup.stored_origin
+    if task:
+        watcher.fitting(origin := setup.origin())
+        with fast_float32():
+            start = None if delta is None else torch.from_numpy(delta)
+            fit = fitting.fit(task, setup.validation, start, watcher, checkpoint)
+        delta, origin = fit.delta.cpu().numpy(), origin.model_copy(update={"finished": True})
+    if delta is None or not delta.any():
         raise SetupError("δ came out as zero on the 8-bit grid; raise the budget or xi, or lower min_psnr")
     cost = Cost(**meter.snapshot(), loading_seconds=loading_seconds, scoring_seconds=0)
 
@@ -54,16 +58,9 @@ def run_job(
     with exact_float32():
         result, evidence = assess(setup, delta, fit, findings, cost, cache, meter)
     result = result.model_copy(update={"cost": cost.model_copy(update={"scoring_seconds": meter.seconds})})
-    return Outcome(delta, result, fit.tracker.curve if fit else [], evidence)
-
-
-def _check(setup: Setup, meter: Meter) -> preflight.Findings:
-    """Every attacked model, on each dataset. The findings are the first model's, on the scored images."""
-    spec, split = setup.spec, setup.split
-    found = [preflight.check_model(spec, model, split.scored, setup.device, meter) for model in setup.attacked]
-    for model in setup.attacked if spec.eval_dataset and not spec.data_free else ():
-        preflight.check_sample(spec, model, split.fitting, setup.device, meter)
-    return found[0]
+    return Outcome(
+        delta, result, fit.tracker.curve if fit else [], evidence, origin and origins.bound_to(origin, delta)
+    )
 
 
 def _task(setup: Setup, findings: preflight.Findings, meter: Meter) -> Task:

@@ -4,14 +4,18 @@ import math
 import time
 from collections.abc import Callable
 
+from torch import Tensor
+
 from uapforge.core.state import Stateful
 
 
 class Meter(Stateful):
-    STATE = ("forward_images", "gradient_images", "seconds")
+    STATE = ("forward_images", "gradient_images", "nan_gradients", "seconds")
 
     def __init__(self, on_work: Callable[[], None] = lambda: None) -> None:
         self.forward_images = self.gradient_images = 0
+        self.nan_gradients: Tensor | int = 0
+        """Of `gradient_images`, those with a gradient that was not finite. Left on the device, so no step waits."""
         self.seconds = 0.0
         self.most_gradients: float = math.inf
         self.most_seconds = math.inf

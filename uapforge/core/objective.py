@@ -34,9 +34,10 @@ class Objective:
         inputs = (delta.to(batch.ids.device), batch.ids, batch.weights, batch.weights.new_full((), softness), swell)
         jitter = batch.number if self.augment and batch.number % 2 == 0 else None
         if self.graph and jitter is None:
-            gradient, *measures = self.graph(self._gradient, *inputs)
+            gradient, broken, *measures = self.graph(self._gradient, *inputs)
         else:
-            gradient, *measures = self._gradient(*inputs, jitter=jitter)
+            gradient, broken, *measures = self._gradient(*inputs, jitter=jitter)
+        self.task.meter.nan_gradients = self.task.meter.nan_gradients + broken
         self.task.meter.count(gradient=len(batch.ids) * len(self.task.networks))
         return gradient.to(delta.device), *measures
 
@@ -52,23 +53,31 @@ class Objective:
         def run(model: int, rows: slice) -> tuple[Tensor, ...]:
             images = passes.perturbed(passes.unit(pixels[rows]), spread(leaf, *self.views.size))
             images = images if jitter is None else _jittered(images, jitter)
+            broken: list[Tensor] = []
+            images.register_hook(partial(_made_finite, broken))
             both = self.views.outputs(self.task.networks[model], images)
             logits, growth = both[:, :-1], both[:, -1] - self.views.log_energies[model, ids[rows]]
             losses = self.loss(logits, clean[model, rows], goal)
             (gradient,) = torch.autograd.grad(((losses - swell * growth) * weights[rows]).sum(), leaf)
             self.task.meter.on_work()
             margins = goal.margins(logits.detach(), clean[model, rows])
-            return gradient.nan_to_num(0, 0, 0), losses.detach().nan_to_num(0, 0, 0), margins, growth.detach()
+            return gradient, broken[0], losses.detach().nan_to_num(0, 0, 0), margins, growth.detach()
 
         def of_model(model: int) -> tuple[Tensor, ...]:
-            gradients, *measures = zip(*self.chunks.map(partial(run, model), len(ids)), strict=True)
-            return torch.stack(gradients).sum(0), *map(torch.cat, measures)
+            gradients, broken, *measures = zip(*self.chunks.map(partial(run, model), len(ids)), strict=True)
+            return torch.stack(gradients).sum(0), torch.stack(broken).sum(), *map(torch.cat, measures)
 
         results = [of_model(model) for model in range(len(clean))]
-        gradient, *measures = results[0]
+        gradient, _, *measures = results[0]
         if len(results) > 1:  # equal say for each model, whatever the size of its gradients
             gradient = torch.stack([g / g.abs().mean().clamp_min(1e-37) for g, *_ in results]).sum(0)
-        return gradient, *measures
+        return gradient, torch.stack([broken for _, broken, *_ in results]).sum(), *measures
+
+
+def _made_finite(broken: list[Tensor], gradients: Tensor) -> Tensor:
+    """Before the images' gradients are summed, where one NaN would take all the others with it."""
+    broken.append(gradients.sum((1, 2, 3)).isfinite().logical_not().sum())
+    return gradients.nan_to_num(0, 0, 0)
 
 
 def _jittered(images: Tensor, seed: int) -> Tensor:

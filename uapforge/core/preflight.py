@@ -1,6 +1,8 @@
 """Checks that stop a job whose low fooling rate would come from its set-up. Each names cause and remedy."""
 
+import itertools
 import math
+from collections.abc import Sequence
 from dataclasses import dataclass
 
 import numpy as np
@@ -10,12 +12,14 @@ from torch import Tensor
 
 from uapforge.core import losses, passes
 from uapforge.core.answers import Answers
+from uapforge.core.label_order import other_order
 from uapforge.core.meter import Meter
-from uapforge.core.models.classifier import Classifier, Logits, agree
+from uapforge.core.models.classifier import Classifier, Logits
+from uapforge.core.models.probes import agree
 from uapforge.core.recipes import is_large
-from uapforge.core.split import Part
-from uapforge.errors import SetupError
-from uapforge.spec import JobSpec
+from uapforge.core.split import Part, Split
+from uapforge.errors import InputError, SetupError
+from uapforge.spec import JobSpec, unsupported
 
 MOST_IMAGES = 128
 _NEAR_CHANCE = 0.2
@@ -23,7 +27,8 @@ _NEAR_CHANCE = 0.2
 _SATURATED = 75
 """In logits. Trained models lead by 2 to 20."""
 _PREPROCESSING = (
-    "mean and std are not those of training, the weights are not trained, or the images are of another kind"
+    "mean and std or the channel order are not those of training, the weights are not trained, "
+    "or the images are of another kind"
 )
 
 
@@ -34,13 +39,30 @@ class Findings:
     """The model gave two outputs for one input."""
 
 
-def check_model(spec: JobSpec, model: Classifier, part: Part, device: torch.device, meter: Meter) -> Findings:
-    logits = check_sample(spec, model, part, device, meter)
+def check(spec: JobSpec, models: Sequence[Classifier], split: Split, device: torch.device, meter: Meter) -> Findings:
+    """Every attacked model, on each dataset. The findings are the first model's, on the scored images."""
+    parts = [split.scored, *[split.fitting] * bool(spec.eval_dataset and not spec.data_free and not spec.perturbation)]
+    for model in models:
+        # Labels settle a doubt, since the checks below fail unless the answers agree with them.
+        if (doubt := _doubt(spec, model)) and all(part.labels_for(model, spec) is None for part in parts):
+            raise InputError(f"{doubt}; or give images with labels, which would confirm it", "task")
+    found = [_check_model(spec, model, split.scored, device, meter) for model in models]
+    for model, part in itertools.product(models, parts[1:]):
+        _check_sample(spec, model, part, device, meter)
+    return found[0]
+
+
+def _doubt(spec: JobSpec, model: Classifier) -> str | None:
+    return None if spec.task and not model.rival_outputs else model.unconfirmed()
+
+
+def _check_model(spec: JobSpec, model: Classifier, part: Part, device: torch.device, meter: Meter) -> Findings:
+    logits = _check_sample(spec, model, part, device, meter)
     again = passes.forward(model.reference, part.pixels(slice(1), device), meter)
     return Findings(losses.temperature_of(logits), varies=not agree(again, logits[:1]))
 
 
-def check_sample(spec: JobSpec, model: Classifier, part: Part, device: torch.device, meter: Meter) -> Tensor:
+def _check_sample(spec: JobSpec, model: Classifier, part: Part, device: torch.device, meter: Meter) -> Tensor:
     """Looks at a few images, and at more only while something seems wrong. Gives their logits."""
     labels = part.labels_for(model, spec)
     logits = torch.empty(0, model.classes.count, device=device)
@@ -53,6 +75,8 @@ def check_sample(spec: JobSpec, model: Classifier, part: Part, device: torch.dev
             break
     else:
         check_answers(spec, model, answers, known)
+    if model.reference.head == "softmax" and not spec.task and logits.logsumexp(1).abs().max() > 0.02:
+        raise InputError(f"the scores of {model.name} do not sum to 1 on these images; {unsupported('multi_label')}")
     return logits
 
 
@@ -71,11 +95,13 @@ def _fault(
     if labels is not None:
         accuracy = float((answers.classes == labels).mean())
         if accuracy < 1 / classes + (0.6 if wary else _NEAR_CHANCE) * (1 - 1 / classes):
-            return (
-                f"{model.name} gets {accuracy:.1%} of {count} clean images right, where chance is "
-                f"{1 / classes:.1%}. Likely causes: the labels are in another order than the model's classes, "
-                f"{_PREPROCESSING}. Mend that, or set ignore_labels if the labels do not apply"
+            causes = other_order(answers.classes, labels, model.classes) or (
+                f"Likely causes: the labels are in another order than the model's classes, {_PREPROCESSING}"
             )
+            return (
+                f"{model.name} gets {accuracy:.1%} of {count} clean images right, where chance is {1 / classes:.1%}. "
+                f"{causes}. Mend that, or set ignore_labels if the labels do not apply"
+            ) + (f". Also, {doubt}" if (doubt := _doubt(spec, model)) else "")
         collapsed = share == 1 and (accuracy < 0.95 or wary)
     else:
         collapsed = share >= (0.6 if wary else 0.9 if classes > 2 else 0.97) and (wary or count >= 8)

@@ -11,6 +11,8 @@ from uapforge.core.setting import HOT_STEPS, Setting
 from uapforge.core.task import Task
 from uapforge.spec import LEVEL, JobSpec, LossName
 
+VERSION = 1
+"""Raise it whenever a spec gives another δ than before: a gate compares only runs of one version."""
 _TILE_FROM_SIDE = 128
 _COSINE_FROM_CLASSES = 50
 _POOL_BYTES = (64 * 2**20, 2**30)
@@ -58,8 +60,13 @@ def gradient_budget(spec: JobSpec, shape: tuple[int, int, int]) -> int | None:
         return spec.budget.gradients
     if spec.recipe == "classic":
         return 3000 * 128 * models
+    return default_gradients(spec, shape) * models
+
+
+def default_gradients(spec: JobSpec, shape: tuple[int, int, int]) -> int:
+    """Of `auto`, for one model."""
     slower = spec.target is not None or spec.min_psnr is not None
-    return (4096 if is_large(shape) else 12288) * (2 if slower else 1) * models
+    return (4096 if is_large(shape) else 12288) * (2 if slower else 1)
 
 
 def pool_size(spec: JobSpec, shape: tuple[int, int, int], on_gpu: bool) -> int:

@@ -11,7 +11,9 @@ from torch import Tensor, nn
 from torch.nn.utils.fusion import fuse_conv_bn_weights
 
 from uapforge.core import features, packing, pointwise
-from uapforge.core.models.classifier import Classifier, Logits, agree
+from uapforge.core.devices import exact_float32
+from uapforge.core.models.classifier import Classifier, Logits
+from uapforge.core.models.probes import agree
 from uapforge.errors import SetupError
 
 _BFLOAT16_TOLERANCE = 0.05
@@ -33,6 +35,7 @@ def has_bfloat16(device: torch.device) -> bool:
     return bool(torch.cpu._is_avx512_bf16_supported() or torch.cpu._is_amx_tile_supported())
 
 
+@exact_float32()
 @torch.no_grad()
 def tuned(classifier: Classifier, probes: Tensor, precision: str | None) -> Logits:
     """Folded batch norm, channels-last weights, and bfloat16 if asked for or if it is free and faithful.
@@ -69,7 +72,7 @@ def _gains_by_bfloat16(model: Logits, device: torch.device) -> bool:
 def _halved(model: Logits) -> Logits:
     halved = _twin(model)
     halved.dtype = torch.bfloat16
-    halved.get_submodule("network").bfloat16()
+    halved.get_submodule("network").to(torch.bfloat16)
     if not halved.mean.is_cuda:  # where the gradient of fused attention takes six times as long as in float32
         for module in halved.modules():
             if hasattr(module, "fused_attn"):  # timm

@@ -7,13 +7,14 @@ import torch
 from numpy.typing import NDArray
 from torch import Tensor
 
-from uapforge import perturbations
+from uapforge import origins, perturbations
 from uapforge.cache import Cache
 from uapforge.core.inputs import Inputs
 from uapforge.core.models.classifier import Classifier
 from uapforge.core.split import Split, split
 from uapforge.errors import InputError
 from uapforge.perturbations import Delta
+from uapforge.results import Origin
 from uapforge.spec import JobSpec
 
 
@@ -36,11 +37,30 @@ class Setup:
     def model(self) -> Classifier:
         return self.attacked[0]
 
+    @property
+    def stored_origin(self) -> Origin | None:
+        return self.inputs.origins.get(self.spec.perturbation or self.spec.start_from or "")
+
+    def origin(self) -> Origin:
+        """Of the δ that this job fits, until it has finished."""
+        earlier = self.stored_origin
+        digests = np.concatenate([self.split.fitting.digests, self.split.validation.digests])
+        return Origin(
+            models={model.name: model.sha256 for model in self.attacked},
+            processing=self.spec.processing.model_dump(),
+            finished=False,
+            images=origins.with_images(earlier, digests),
+            all_images=not self.spec.start_from or bool(earlier and earlier.all_images),
+            held_out=earlier.held_out if earlier and earlier.held_out == self.split.scored.sha256 else None,
+        )
+
 
 def set_up(spec: JobSpec, inputs: Inputs, cache: Cache, device: torch.device) -> Setup:
     attacked = [inputs.models[name] for name in (spec.model, *spec.extra_models)]
     model = attacked[0]
     for other in inputs.models.values():
+        if not spec.task:
+            other.check_task_is_supported()
         if other.shape != model.shape or (other in attacked and other.classes.count != model.classes.count):
             raise InputError(
                 f"{other.name} takes {other.shape} and has {other.classes.count} classes, but {model.name} "

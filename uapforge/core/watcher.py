@@ -4,7 +4,7 @@ from collections.abc import Callable
 
 from uapforge.perturbations import Delta
 from uapforge.resources import Progress
-from uapforge.results import CurvePoint
+from uapforge.results import CurvePoint, Origin
 
 
 class Watcher:
@@ -12,6 +12,10 @@ class Watcher:
 
     def phase(self, name: str) -> None:
         """`loading`, `preflight`, `fitting` or `scoring` begins."""
+
+    def fitting(self, origin: Origin) -> None:
+        """That phase begins, and every δ that it shows has this origin."""
+        self.phase("fitting")
 
     def alive(self) -> None:
         """Some work has just been done."""

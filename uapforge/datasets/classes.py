@@ -8,8 +8,10 @@ from collections.abc import Sequence
 import numpy as np
 from numpy.typing import NDArray
 
-from uapforge.datasets.sources import LONE_FOLDER
+from uapforge.datasets.image_files import LONE_FOLDER
 from uapforge.errors import InputError, sample_of
+
+_Pair = tuple[str | None, int | None]
 
 
 def _folded(name: str) -> str:
@@ -30,11 +32,13 @@ class Classes:
             synonyms,
         ]
         self._by_name: dict[str, set[int]] = {}
+        self._by_any_spelling: dict[str, set[int]] = defaultdict(set)
         for tier in tiers:
             found: dict[str, set[int]] = defaultdict(set)
             for index, spellings in enumerate(tier):
                 for spelling in spellings:
                     found[_folded(spelling)].add(index)
+                    self._by_any_spelling[_folded(spelling)].add(index)
             self._by_name = found | self._by_name
 
     def name(self, index: int) -> str:
@@ -46,34 +50,52 @@ class Classes:
         return len(names) == self.count and all(spelled)
 
     def find(self, label: str) -> int | None:
+        """By name, or else as an index."""
+        named = self._named(label, None)
+        return self._numbered(label, None) if named is None else named
+
+    def _named(self, label: str | None, index: int | None) -> int | None:
+        """Where classes share a name, as ImageNet's two cranes do, the source's own `index` decides."""
+        if label is None:
+            return None
+        if index in self._by_any_spelling.get(_folded(label), ()):
+            return index
         matches = self._by_name.get(_folded(label), set())
         if len(matches) > 1:
             raise InputError(f"the label {label!r} names the classes {sample_of(sorted(matches))}; use an index")
-        if matches:
-            return next(iter(matches))
-        number = re.fullmatch(r"(\d{1,9})([.,]0+)?", label.strip())
-        return int(number[1]) if number and int(number[1]) < self.count else None
+        return next(iter(matches), None)
+
+    def _numbered(self, label: str | None, index: int | None) -> int | None:
+        if number := re.fullmatch(r"(\d{1,9})([.,]0+)?", (label or "").strip()):
+            index = int(number[1])
+        return index if index is not None and index < self.count else None
 
     def match(self, labels: Sequence[str | None], indices: Sequence[int | None]) -> NDArray[np.int64] | None:
         """The model's index for each label, or None for an unlabelled dataset."""
-        distinct = {label for label in labels if label is not None}
-        if not distinct:
-            return None
-        if None in labels:
-            raise InputError("only some images have a label; label all, or set ignore_labels")
-        found = {label: self.find(label.removeprefix(LONE_FOLDER)) for label in distinct}
-        unknown = sorted(label for label, index in found.items() if index is None)
-        if not unknown:
-            return np.array([found[label] for label in labels if label is not None])
-        if unknown[0].startswith(LONE_FOLDER):
-            return None
-        numbers = [index for index in indices if index is not None and index < self.count]
-        # The source's own numbers serve unless a name that the model knows contradicts them.
         pairs = set(zip(labels, indices, strict=True))
-        if len(numbers) == len(labels) and all(found[str(label)] in (None, index) for label, index in pairs):
-            return np.array(numbers)
-        known = f"are {sample_of(map(self.name, range(self.count)))}" if self.names else "have no names"
-        raise InputError(
-            f"the labels {sample_of(map(repr, unknown))} match none of the model's {self.count} classes, which "
-            f"{known}. Use its names or indices from 0, give the model its class names, or set ignore_labels"
-        )
+        if pairs == {(None, None)}:
+            return None
+        if (None, None) in pairs:
+            raise InputError("only some images have a label; label all, or set ignore_labels")
+        if (labels[0] or "").startswith(LONE_FOLDER):
+            lone = self.find(str(labels[0]).removeprefix(LONE_FOLDER))
+            return None if lone is None else np.full(len(labels), lone)
+        found = self._reading(pairs)
+        if unknown := sorted(repr(i if label is None else label) for (label, i), to in found.items() if to is None):
+            known = f"are {sample_of(map(self.name, range(self.count)))}" if self.names else "have no names"
+            raise InputError(
+                f"the labels {sample_of(unknown)} match none of the model's {self.count} classes, which "
+                f"{known}. Use its names or indices from 0, give the model its class names, or set ignore_labels"
+            )
+        return np.array([found[pair] for pair in zip(labels, indices, strict=True)])
+
+    def _reading(self, pairs: set[_Pair]) -> dict[_Pair, int | None]:
+        """All as names, if all are. Numbers stand in for the rest, unless that would read them in two ways."""
+        named = {pair: self._named(*pair) for pair in pairs}
+        if None not in named.values():
+            return named
+        numbered = {pair: self._numbered(*pair) for pair in pairs}
+        if all(None in (named[pair], numbered[pair]) or named[pair] == numbered[pair] for pair in pairs):
+            return {pair: numbered[pair] if named[pair] is None else named[pair] for pair in pairs}
+        numerals = all(self._numbered(label, None) is not None for label, _ in pairs)
+        return numbered if numerals else named

@@ -1,9 +1,30 @@
-"""What every reader yields."""
+"""What readers take and yield."""
 
 from dataclasses import dataclass
 from pathlib import Path
 
 from uapforge.perturbations import Pixels
+
+
+@dataclass(frozen=True, slots=True)
+class Entry:
+    """A file of a dataset, or an array of an .npz."""
+
+    name: str
+    """Its path from the dataset's top, with slashes."""
+    path: Path
+
+    @property
+    def folders(self) -> tuple[str, ...]:
+        return tuple(self.name.split("/")[:-1])
+
+    @property
+    def file_name(self) -> str:
+        return self.name.rpartition("/")[2]
+
+    @property
+    def stem(self) -> str:
+        return self.file_name.rpartition(".")[0] or self.file_name
 
 
 @dataclass(frozen=True)
@@ -14,13 +35,14 @@ class Item:
     content: Path | bytes | Pixels
     """An image file, its bytes, or H×W×C pixels."""
     label: str | None = None
+    """The class as text: a name, or a number that may be one."""
     index: int | None = None
-    """The class's number in a source that has both numbers and names."""
+    """The class as an integer, which is never taken for a name."""
 
 
 @dataclass(frozen=True)
 class Skipped:
-    """A file that was not used, to be named to the user."""
+    """Something that was not used, to be named to the user."""
 
     name: str
     reason: str

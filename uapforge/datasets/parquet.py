@@ -1,50 +1,94 @@
 """Parquet in the Hugging Face layout: an image column of bytes, and class names in the metadata."""
 
+import contextlib
 import json
-from collections.abc import Iterator
-from pathlib import Path
+from collections.abc import Iterator, Sequence
+from itertools import compress
+from typing import Any
 
 import pyarrow as pa
 import pyarrow.parquet as pq
 
 from uapforge import limits
-from uapforge.datasets.arrays import numbered
-from uapforge.datasets.items import Item
-from uapforge.errors import InputError, LimitError, sample_of
+from uapforge.datasets import labels, splits
+from uapforge.datasets.account import Account
+from uapforge.datasets.items import Entry, Item, Skipped
+from uapforge.errors import InputError, LimitError
 
-_LABEL_COLUMNS = ("label", "labels", "fine_label", "class", "target")
 
-
-def read_parquet(path: Path) -> Iterator[Item]:
+@contextlib.contextmanager
+def _opened(shard: Entry) -> Iterator[pq.ParquetFile]:
     try:
-        yield from _read(path)
+        with pq.ParquetFile(shard.path) as file:
+            size = sum(file.metadata.row_group(group).total_byte_size for group in range(file.num_row_groups))
+            if size > (most := limits.unpacked_bytes(shard.path.stat().st_size)):
+                raise LimitError(f"{shard.name} expands past {most:,} bytes; write it uncompressed")
+            yield file
     except pa.ArrowException as error:
-        raise InputError(f"not a readable Parquet file: {error}") from error
+        raise InputError(f"{shard.name} is not a readable Parquet file: {error}") from error
 
 
-def _read(path: Path) -> Iterator[Item]:
-    file = pq.ParquetFile(path)
-    size = sum(file.metadata.row_group(group).total_byte_size for group in range(file.num_row_groups))
-    if size > (most := limits.unpacked_bytes(path.stat().st_size)):
-        raise LimitError(f"the Parquet file expands past {most:,} bytes; write it uncompressed")
-    schema = file.schema_arrow
-    image = next((field.name for field in schema if _holds_images(field.type)), None)
-    if image is None:
-        raise InputError(f"no Parquet column holds image bytes; found {sample_of(schema.names)}")
-    label = next((name for name in _LABEL_COLUMNS if name in schema.names), None)
-    features = json.loads((schema.metadata or {}).get(b"huggingface", b"{}")).get("info", {}).get("features", {})
-    classes = features.get(label, {}).get("names")
-    batches = file.iter_batches(64, columns=[image, label] if label else [image])
-    for number, row in enumerate(row for batch in batches for row in batch.to_pylist()):
-        cell, value = row[image], row.get(label)
-        content = cell["bytes"] if isinstance(cell, dict) else cell
-        if not isinstance(value, int | str | None):
-            raise InputError(f"the Parquet column {label!r} must hold one class a row, not {value!r}")
+def image_count(shard: Entry) -> int:
+    """0 for a table without image bytes."""
+    with _opened(shard) as file:
+        return int(file.metadata.num_rows) if _image_columns(file.schema_arrow) else 0
+
+
+def read_columns(shard: Entry) -> dict[str, list[Any]]:
+    """Those that could be labels or file names."""
+    with _opened(shard) as file:
+        schema = file.schema_arrow
+        names = [f.name for f in schema if labels.says_labels(f.name) or not _is_bulky(f.type)]
+        return dict(file.read(names).to_pydict())
+
+
+def read_parquet(shards: Sequence[Entry], account: Account) -> Iterator[Item]:
+    account.settled.update(shards)
+    shards = list(compress(shards, splits.in_chosen_split([splits.split_in(s.name) for s in shards], "files", account)))
+    limits.check_image_count(sum(map(image_count, shards)))
+    for shard in shards:
+        columns = read_columns(shard)
+        with _opened(shard) as file:
+            yield from _read(shard.name, file, columns, account)
+
+
+def _read(name: str, file: pq.ParquetFile, columns: dict[str, list[Any]], account: Account) -> Iterator[Item]:
+    schema, count = file.schema_arrow, file.metadata.num_rows
+    found = _image_columns(schema)
+    named = [column for column in found if labels.plain(column) in ("image", "img")] or found
+    doubt = f"more than one column of {name} holds images"
+    image = account.choose("images_from", dict.fromkeys(found, ()), named[0] if len(named) == 1 else None, doubt)
+    others = [column for column in schema.names if column != image and column not in columns]
+    account.unused += [Skipped(column, "another column") for column in others]
+    wanted = [True] * count
+    for column in [column for column, cells in columns.items() if splits.is_split_column(column, cells)]:
+        wanted = splits.in_chosen_split(list(map(splits.split_of_cell, columns.pop(column))), "rows", account)
+    classes = _class_names(schema)
+    chosen = labels.choose_labels([labels.of_column(c, cells, c in classes) for c, cells in columns.items()], account)
+    values, own = (chosen.labels, classes.get(chosen.name)) if chosen else ([None] * count, None)
+    cells = (cell for batch in file.iter_batches(64, columns=[image]) for cell in batch[0].to_pylist())
+    for row, cell in compress(enumerate(cells), wanted):
+        content, label = cell["bytes"] if isinstance(cell, dict) else cell, values[row]
         # Hugging Face marks an unlabelled split with -1.
-        yield numbered(f"{path.name} row {number}", content or b"", None if value == -1 else value, classes)
+        yield labels.labelled(f"{name} row {row}", content or b"", None if label == -1 else label, own)
 
 
-def _holds_images(kind: pa.DataType) -> bool:
-    if pa.types.is_struct(kind):
-        return bool(kind.get_field_index("bytes") >= 0)
+def _class_names(schema: pa.Schema) -> dict[str, list[str]]:
+    """Of each `ClassLabel` column."""
+    features = json.loads((schema.metadata or {}).get(b"huggingface", b"{}")).get("info", {}).get("features", {})
+    return {name: each["names"] for name, each in features.items() if isinstance(each, dict) and "names" in each}
+
+
+def _image_columns(schema: pa.Schema) -> list[str]:
+    def holds_images(kind: pa.DataType) -> bool:
+        return bool(kind.get_field_index("bytes") >= 0) if pa.types.is_struct(kind) else _is_binary(kind)
+
+    return [field.name for field in schema if holds_images(field.type)]
+
+
+def _is_binary(kind: pa.DataType) -> bool:
     return bool(pa.types.is_binary(kind) or pa.types.is_large_binary(kind))
+
+
+def _is_bulky(kind: pa.DataType) -> bool:
+    return bool(pa.types.is_nested(kind) or _is_binary(kind))

@@ -1,7 +1,9 @@
 """One image: reading it as a viewer would, and a model's evaluation transform."""
 
+import contextlib
 import io
 import math
+from collections.abc import Iterator
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Literal
@@ -14,9 +16,9 @@ from uapforge.errors import InputError
 from uapforge.perturbations import Pixels, picture_of, pixels_of
 from uapforge.spec import Processing
 
-_FORMATS = ("JPEG", "PNG", "WEBP", "BMP", "GIF", "TIFF", "PPM", "AVIF")
+_FORMATS = ("JPEG", "PNG", "WEBP", "BMP", "GIF", "TIFF", "PPM", "AVIF", "JPEG2000")
 SUFFIXES = {".jpg", ".jpeg", ".jpe", ".jfif", ".png", ".webp", ".bmp", ".gif", ".tif", ".tiff", ".avif"}
-SUFFIXES |= {".ppm", ".pgm", ".heic", ".heif"}  # HEIF is listed so that it is reported, not passed over
+SUFFIXES |= {".ppm", ".pgm", ".jp2", ".heic", ".heif"}  # so that an unreadable one is named with its cause
 Image.MAX_IMAGE_PIXELS = limits.PIXELS_AN_IMAGE
 
 
@@ -30,19 +32,51 @@ def is_picture(path: Path) -> bool:
     return True
 
 
-def decode(data: bytes) -> Image.Image:
-    """An image file as an upright 8-bit RGB picture."""
+@contextlib.contextmanager
+def _opened(data: bytes) -> Iterator[Image.Image]:
     try:
-        picture: Image.Image = Image.open(io.BytesIO(data), formats=_FORMATS)
-        if math.prod(picture.size) > limits.PIXELS_AN_IMAGE:
-            raise ValueError(f"over {limits.PIXELS_AN_IMAGE:,} pixels")
-        picture.load()
-        ImageOps.exif_transpose(picture, in_place=True)
+        yield Image.open(io.BytesIO(data), formats=_FORMATS)
     except UnidentifiedImageError:
         raise InputError(f"not an image in one of {', '.join(_FORMATS)}") from None
     except Exception as error:  # each of Pillow's decoders has failures of its own
         raise InputError(str(error)) from error
-    return flattened(picture)
+
+
+def decode(data: bytes) -> Image.Image:
+    """The first frame of a file that `pages` has accepted."""
+    with _opened(data) as picture:
+        ImageOps.exif_transpose(picture, in_place=True)
+        return flattened(picture)
+
+
+def pages(data: bytes) -> tuple[list[Image.Image], int]:
+    """An image file as upright 8-bit RGB pictures, and the number of its frames that are not among them.
+
+    Each page of a TIFF that is as large as the first is an image. Of an animation, only the first frame is.
+    """
+    with _opened(data) as file:
+        frames = 1 if file.format == "MPO" else getattr(file, "n_frames", 1)  # a phone's second frame is a preview
+        found, size = list[Image.Image](), file.size
+        for page in range(frames if file.format == "TIFF" else 1):
+            if page:
+                file.seek(page)
+                if sorted(file.size) != sorted(size):
+                    continue
+            if math.prod(size) * (len(found) + 1) > limits.PIXELS_AN_IMAGE:
+                raise ValueError(f"over {limits.PIXELS_AN_IMAGE:,} pixels")
+            _check_scale(file)
+            if frames == 1:
+                ImageOps.exif_transpose(file, in_place=True)
+            found.append(flattened(file if frames == 1 else ImageOps.exif_transpose(file)))
+        return found, frames - len(found)
+
+
+def _check_scale(picture: Image.Image) -> None:
+    """Wide pixels are read as 16 bits, which would turn 8-bit values black and larger ones white."""
+    if picture.mode.startswith("I"):
+        low, high = (values := np.asarray(picture)).min(), values.max()
+        if low < 0 or high > 65535 or 0 < high <= 255:
+            raise ValueError(f"its pixels span [{low}, {high}] in a type of 16 or 32 bits; save it with 8 bits")
 
 
 def flattened(picture: Image.Image) -> Image.Image:
@@ -64,19 +98,24 @@ class Transform:
     """C×H×W."""
     resize: tuple[int, int]
     """H×W before the crop."""
-    mode: Literal["center", "squash", "border"] = "squash"
-    """`center` keeps the aspect ratio and covers `resize`; `border` fits inside it; `squash` stretches."""
+    mode: Literal["center", "squash", "border", "crop", "exact"] = "squash"
+    """`center` keeps the aspect ratio and covers `resize`; `border` fits inside it; `squash` stretches.
+    `crop` does not resize, and `exact` takes only pictures of `shape`."""
     interpolation: str = "bilinear"
     fill: tuple[int, ...] = (0, 0, 0)
+    floor: bool = False
+    """An odd margin's larger half is on the right and below, as in `transformers`."""
 
     def __call__(self, picture: Image.Image) -> Pixels:
         channels, height, width = self.shape
         resampling = Image.Resampling[self.interpolation.upper()]
         picture = picture.resize(self._resized(*picture.size), resampling)
-        left, top = round((picture.width - width) / 2), round((picture.height - height) / 2)
+        halved = math.floor if self.floor else round
+        left, top = halved((picture.width - width) / 2), halved((picture.height - height) / 2)
         if left < 0 or top < 0:
             canvas = Image.new("RGB", (width, height), self.fill)
-            canvas.paste(picture, (_margin(picture.width, width), _margin(picture.height, height)))
+            padding = max(0, width - picture.width) // 2, max(0, height - picture.height) // 2
+            canvas.paste(picture, (padding[0] - max(0, left), padding[1] - max(0, top)))
             picture = canvas
         else:
             picture = picture.crop((left, top, left + width, top + height))
@@ -84,6 +123,13 @@ class Transform:
 
     def _resized(self, width: int, height: int) -> tuple[int, int]:
         want_height, want_width = self.resize
+        if self.mode == "exact" and (height, width) != self.shape[1:]:
+            raise InputError(
+                f"the model takes images of {want_width}×{want_height} as they are, but one is {width}×{height}; "
+                "resize them, or set do_resize in preprocessor_config.json"
+            )
+        if self.mode in ("crop", "exact"):
+            return width, height
         if self.mode == "squash":
             return want_width, want_height
         if self.mode == "center" and want_height == want_width:  # torchvision truncates the long side
@@ -91,10 +137,6 @@ class Transform:
             return (want_width, long) if width <= height else (long, want_height)
         ratio = (min if self.mode == "center" else max)(width / want_width, height / want_height)
         return max(1, round(width / ratio)), max(1, round(height / ratio))
-
-
-def _margin(have: int, want: int) -> int:
-    return (want - have) // 2 if have < want else -round((have - want) / 2)
 
 
 def process(images: Pixels, processing: Processing) -> Pixels:

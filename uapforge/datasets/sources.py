@@ -1,82 +1,147 @@
-"""Tells which form a file or folder of images is in, and reads it."""
+"""Finds the images in a file or folder, reads them, and names all else that is there."""
 
-from collections.abc import Iterator, Sequence
+import re
+from collections import defaultdict
+from collections.abc import Callable, Iterator, Sequence
+from dataclasses import dataclass
+from functools import partial
 from pathlib import Path
 
 from uapforge import archives
-from uapforge.datasets import arrays, pictures
-from uapforge.datasets.items import Item, Skipped
-from uapforge.datasets.label_table import read_label_table
-from uapforge.datasets.parquet import read_parquet
-from uapforge.errors import InputError, sample_of
+from uapforge.datasets import array_files, parquet, pictures, splits, tables
+from uapforge.datasets.account import Account
+from uapforge.datasets.image_files import read_image_files
+from uapforge.datasets.items import Entry, Item, Skipped
+from uapforge.errors import ChoiceError, InputError, sample_of
 
 _FORMS = "a folder, zip or tar of images, an .npz, Parquet, or CIFAR-10's binary batches"
-LONE_FOLDER = "folder:"
-"""Marks the name of the only folder of images, which may be a class or just a wrapper."""
+_DOCUMENT = re.compile(r"(readme|licen[cs]e|copying|notice|citation)\b.*|.*\.(md|rst|html)", re.I)
+_IMAGE_FILES = "image files"
+_STRAY = 0.1
+"""A preview beside the arrays: images elsewhere that are fewer than this share need no question."""
 
 
-def read_source(path: Path, scratch: Path) -> Iterator[Item | Skipped]:
-    """Files are told apart by content, since an upload has no name. Archives unpack into `scratch`."""
-    if path.is_dir():
-        return _read_folder(path)
+@dataclass(frozen=True)
+class _Source:
+    """Files that hold images in one form, with all their splits."""
+
+    name: str
+    files: list[Entry]
+    images: int
+    read: Callable[[Account], Iterator[Item]]
+    named_as_images: bool = True
+
+
+def read_source(path: Path, scratch: Path, account: Account) -> Iterator[Item]:
+    """Archives unpack into `scratch`. Once this ends, every file is either used or in the account's lists."""
+    files = list(_entries(path, scratch, account))
+    sources = _sources(files)
+    if not sources:
+        found = sample_of(file.name for file in files) or "nothing"
+        raise InputError(f"found no images, only {found}; give {_FORMS}. Stack arrays of single images into one")
+    source = _chosen(sources, account)
+    for other in sources:
+        if other is not source and account.choices.images_from:
+            account.unused.append(Skipped(other.name, f"not chosen; images: {other.images:,}"))
+            account.settled.update(other.files)
+        elif other is not source:
+            account.skip(other.files, f"apart from the images that were read, {source.name!r}")
+    yield from source.read(account)
+    account.check_heeded()
+    split = account.understood.get("split", "all")
+    for file in files:
+        if file in account.settled:
+            continue
+        if _DOCUMENT.fullmatch(file.file_name):
+            account.unused.append(Skipped(file.name, "a document"))
+        elif split != "all" and splits.split_in(file.name) not in (None, split):
+            account.unused.append(Skipped(file.name, "of another split"))
+        else:
+            account.skip([file], "neither images nor their labels, in any form that is read")
+
+
+def _entries(path: Path, scratch: Path, account: Account) -> Iterator[Entry]:
+    if not path.is_dir():
+        if single := _single_file(path):
+            yield single
+            return
+        (top := scratch / "top").mkdir()
+        replaced = archives.unpack(path, top)
+        account.skipped += [Skipped(name, "a later file in the archive has the same name") for name in replaced]
+        path = top
+    for number, file in enumerate(archives.files_under(path, hidden=True)):
+        name = file.relative_to(path).as_posix()
+        if file.name.startswith("."):
+            account.unused.append(Skipped(name, "hidden"))
+        elif not file.is_file():
+            account.skipped.append(Skipped(name, "a broken link, or no plain file"))
+        elif file.suffix.lower() == ".npz":
+            (members := scratch / str(number)).mkdir()
+            archives.unpack(file, members)
+            yield from (Entry(f"{name[:-4]}/{each.name}", each) for each in archives.files_under(members))
+        else:
+            yield Entry(name, file)
+
+
+def _single_file(path: Path) -> Entry | None:
+    """None for an archive. Told by content and named by kind, since an upload has no name."""
     with path.open("rb") as file:
         magic = file.read(6)
     if magic.startswith(b"PAR1"):
-        return read_parquet(path)
+        return Entry("data.parquet", path)
     if magic == b"\x93NUMPY":
-        return arrays.read_npy_files([path])
+        return Entry("images.npy", path)
     if archives.is_archive(path):  # an .npz too: it is a zip of .npy files
-        archives.unpack(path, scratch)
-        return _read_folder(scratch)
+        return None
     if pictures.is_picture(path):
-        return iter([Item(path.name, path)])
-    if _is_cifar_batch(path):
-        return arrays.read_cifar_batches([path], None)
+        return Entry("image", path)
+    if array_files.cifar_count(batch := Entry("batch.bin", path)):
+        return batch
     raise InputError(f"this is not a dataset; give {_FORMS}")
 
 
-def _is_cifar_batch(path: Path) -> bool:
-    size = path.stat().st_size
-    return size > 0 and size % arrays.CIFAR_RECORD == 0
+def _sources(files: Sequence[Entry]) -> list[_Source]:
+    images, listings, batches, other_arrays = (list[Entry]() for _ in range(4))
+    arrays, shards = defaultdict[str, list[Entry]](list), defaultdict[str, list[Entry]](list)
+    for file in files:
+        suffix = "." + file.file_name.rpartition(".")[2].lower()
+        if suffix == ".npy":
+            key = splits.without_split(file.name[:-4]) or "images"
+            (arrays[key] if array_files.image_count(file) else other_arrays).append(file)
+        elif suffix == ".parquet" and parquet.image_count(file):
+            shards[splits.without_split("/".join((*file.folders, "*.parquet")))].append(file)
+        elif suffix in tables.SUFFIXES:
+            listings.append(file)
+        elif suffix in pictures.SUFFIXES or pictures.is_picture(file.path):
+            images.append(file)
+        elif suffix == ".bin" and array_files.cifar_count(file):
+            batches.append(file)
+    names = next((file for file in files if file.file_name == "batches.meta.txt"), None)
+    found = [
+        _Source(_IMAGE_FILES, images, len(images), partial(read_image_files, images, listings)),
+        _Source(
+            "CIFAR-10 batches",
+            batches,
+            sum(map(array_files.cifar_count, batches)),
+            partial(array_files.read_cifar_batches, batches, names),
+        ),
+    ]
+    for name, group in shards.items():
+        found.append(_Source(name, group, sum(map(parquet.image_count, group)), partial(parquet.read_parquet, group)))
+    for name, group in arrays.items():
+        read = partial(array_files.read_npy_files, group, other_arrays)
+        count = sum(map(array_files.image_count, group))
+        found.append(_Source(name, group, count, read, array_files.says_images(group[0])))
+    return [source for source in found if source.images]
 
 
-def _read_folder(folder: Path) -> Iterator[Item | Skipped]:
-    files = list(archives.files_under(folder))
-
-    def ending(*suffixes: str) -> list[Path]:
-        return [file for file in files if file.suffix.lower() in suffixes]
-
-    images = ending(*pictures.SUFFIXES)
-    if shards := ending(".parquet"):
-        for shard in shards:
-            yield from read_parquet(shard)
-    elif images:
-        tables = [file for file in ending(".csv", ".tsv") if file.stem.lower() in ("labels", "metadata")]
-        if len(tables) > 1:
-            names = sample_of(table.relative_to(folder) for table in tables)
-            raise InputError(f"there are several label tables ({names}); add each folder as a dataset")
-        yield from read_label_table(tables[0], images) if tables else _read_class_folders(folder, images)
-    elif members := ending(".npy"):
-        yield from arrays.read_npy_files(members)
-    elif batches := [file for file in ending(".bin") if _is_cifar_batch(file)]:
-        names_file = next((file for file in files if file.name == "batches.meta.txt"), None)
-        yield from arrays.read_cifar_batches(batches, names_file)
-    else:
-        found = sample_of(file.name for file in files) or "nothing"
-        raise InputError(f"found no images, only {found}; give {_FORMS}")
-
-
-def _read_class_folders(root: Path, images: Sequence[Path]) -> Iterator[Item | Skipped]:
-    parents = {image.parent for image in images}
-    wrappers = {above for parent in parents for above in parent.parents}
-    leaves = parents - wrappers
-    # Tiny ImageNet and its like keep each class in CLASS/images/.
-    nested = len(leaves) > 1 and {leaf.name.lower() for leaf in leaves} == {"images"}
-    for image in images:
-        name, parent = image.relative_to(root).as_posix(), image.parent
-        if len(parents) == 1:
-            yield Item(name, image, None if parent == root else LONE_FOLDER + parent.name)
-        elif parent in leaves:
-            yield Item(name, image, parent.parent.name if nested else parent.name)
-        else:
-            yield Skipped(name, "beside the class folders, not in one")
+def _chosen(sources: Sequence[_Source], account: Account) -> _Source:
+    """`images_from` may also name a column, which the source's own reader looks for."""
+    values = {source.name: [f"{source.name}.npy", source.files[0].name] for source in sources}
+    name = account.given("images_from", values)
+    rivals = [source for source in sources if source.named_as_images] or sources
+    largest = max(rivals, key=lambda source: source.images)
+    if not name and sum(source.images for source in rivals) > (1 + _STRAY) * largest.images:
+        raise ChoiceError("there is more than one set of images", "images_from", list(values))
+    account.understood["images_from"] = name or largest.name
+    return next((source for source in sources if source.name == name), largest)

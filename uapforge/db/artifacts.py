@@ -1,15 +1,19 @@
 """The large values of a job, kept apart so that the queue's rows stay small."""
 
+import io
 import zlib
 from typing import Literal
 
+import numpy as np
 import sqlalchemy as sa
 from sqlalchemy import Connection
 
+from uapforge import origins
 from uapforge.db.database import upsert
-from uapforge.db.tables import artifacts
+from uapforge.db.tables import artifacts, jobs
+from uapforge.results import Origin, Result
 
-Name = Literal["delta", "result", "evidence", "checkpoint"]
+Name = Literal["delta", "origin", "result", "evidence", "checkpoint"]
 _ONE = sa.select(artifacts.c.data).filter_by(job_id=sa.bindparam("job_id"), name=sa.bindparam("name"))
 
 
@@ -25,3 +29,20 @@ def get(connection: Connection, job_id: str, name: Name) -> bytes | None:
 
 def drop(connection: Connection, job_id: str, *names: Name) -> None:
     connection.execute(artifacts.delete().where(artifacts.c.job_id == job_id, artifacts.c.name.in_(names)))
+
+
+def origin(connection: Connection, job_id: str) -> Origin | None:
+    """Of the job's δ. One from before origins were kept has what its result or spec tells."""
+    if data := get(connection, job_id, "origin"):
+        return Origin.model_validate_json(data)
+    if data := get(connection, job_id, "result"):
+        return origins.of_result(Result.model_validate_json(data))
+    spec = connection.scalar(sa.select(jobs.c.spec).where(jobs.c.id == job_id))
+    return Origin(models={spec["model"]: ""}, processing=spec["processing"], finished=False) if spec else None
+
+
+def perturbation(connection: Connection, job_id: str) -> bytes | None:
+    """The job's δ with its origin, as a safetensors file."""
+    known = origin(connection, job_id)  # first, so that a job that ends meanwhile cannot vouch for a partial δ
+    data = get(connection, job_id, "delta")
+    return data and origins.as_safetensors(np.load(io.BytesIO(data)), known)

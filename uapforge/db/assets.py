@@ -9,27 +9,55 @@ from typing import Any
 import sqlalchemy as sa
 from sqlalchemy import Connection, Row
 
+from uapforge.datasets.choices import Choices
 from uapforge.db import projects
 from uapforge.db.database import Now, upsert
-from uapforge.db.tables import blobs, names, pins
+from uapforge.db.tables import blobs, earlier_names, names, pins
 from uapforge.errors import ConflictError, LimitError, NotFoundError, sample_of
 from uapforge.resources import Asset
 from uapforge.spec import AssetKind
 
 _ABANDONED_AFTER_SECONDS = 6 * 3600
 _named = sa.select(names, blobs.c.sha256, blobs.c.size, blobs.c.summary).join(blobs)
+_earlier = sa.select(earlier_names, blobs.c.sha256, blobs.c.size, blobs.c.summary).join(blobs)
+_READER_VERSION = 2
+"""Raise it when the same upload would be read or checked otherwise, so that sending it again has that effect."""
+
+
+def _reading(choices: Choices) -> str:
+    return choices.after(str(_READER_VERSION))
+
+
+def _is(table: sa.Table, project: str, kind: AssetKind, name: str) -> sa.ColumnElement[bool]:
+    return sa.and_(table.c.project == project, table.c.kind == kind, table.c.name == name)
 
 
 def find(connection: Connection, project: str, kind: AssetKind, name: str) -> Row[Any] | None:
-    return connection.execute(
-        _named.where(names.c.project == project, names.c.kind == kind, names.c.name == name)
-    ).first()
+    return connection.execute(_named.where(_is(names, project, kind, name))).first()
+
+
+def _versions(connection: Connection, project: str, kind: AssetKind, name: str) -> list[Row[Any]]:
+    """Newest first."""
+    if not (current := find(connection, project, kind, name)):
+        raise NotFoundError(f"there is no {kind} named {name!r}")
+    earlier = _earlier.where(_is(earlier_names, project, kind, name)).order_by(earlier_names.c.version.desc())
+    return [current, *connection.execute(earlier)]
+
+
+def _version(connection: Connection, project: str, kind: AssetKind, name: str, version: int) -> Row[Any]:
+    if not (found := [row for row in _versions(connection, project, kind, name) if row.version == version]):
+        raise NotFoundError(f"the {kind} {name!r} has no version {version}")
+    return found[0]
 
 
 def get(connection: Connection, project: str, kind: AssetKind, name: str) -> Asset:
     if not (row := find(connection, project, kind, name)):
         raise NotFoundError(f"there is no {kind} named {name!r}")
     return Asset(**row._mapping)
+
+
+def versions(connection: Connection, project: str, kind: AssetKind, name: str) -> list[Asset]:
+    return [Asset(**row._mapping) for row in _versions(connection, project, kind, name)]
 
 
 def list_all(connection: Connection, project: str, kind: AssetKind) -> list[Asset]:
@@ -41,13 +69,34 @@ def room_left(connection: Connection, project: str, quota: int) -> int:
     return quota - int(connection.scalar(sa.select(sa.func.sum(blobs.c.size)).where(blobs.c.project == project)) or 0)
 
 
-def name_existing(connection: Connection, project: str, kind: AssetKind, name: str, sha256: str) -> Asset | None:
-    """Point `name` at content that this project already has."""
+def name_existing(
+    connection: Connection, project: str, kind: AssetKind, name: str, sha256: str, choices: Choices | None
+) -> Asset | None:
+    """Point `name` at content that this project already has, as today's reader reads it with `choices`.
+
+    With None, at that content as it was read without any choice, by whichever reader.
+    """
     projects.lock(connection, project)
     same = sa.and_(blobs.c.project == project, blobs.c.kind == kind, blobs.c.sha256 == sha256, blobs.c.ready)
-    if not (key := connection.scalar(sa.select(blobs.c.key).where(same).order_by(blobs.c.created_at))):
-        return None
-    upsert(connection, names, project=project, kind=kind, name=name, key=key, created_at=Now())
+    read_so = blobs.c.reading == _reading(choices) if choices else ~blobs.c.reading.contains("#")
+    order = (blobs.c.reading.desc(), blobs.c.created_at)
+    key = connection.scalar(sa.select(blobs.c.key).where(same, read_so).order_by(*order))
+    return _point(connection, project, kind, name, key) if key else None
+
+
+def restore(connection: Connection, project: str, kind: AssetKind, name: str, version: int) -> Asset:
+    projects.lock(connection, project)
+    return _point(connection, project, kind, name, _version(connection, project, kind, name, version).key)
+
+
+def _point(connection: Connection, project: str, kind: AssetKind, name: str, key: str) -> Asset:
+    """What the name meant until now stays, as an earlier version."""
+    before = find(connection, project, kind, name)
+    if before and before.key != key:
+        connection.execute(earlier_names.insert().values({c.name: getattr(before, c.name) for c in earlier_names.c}))
+    if not before or before.key != key:
+        version = before.version + 1 if before else 1
+        upsert(connection, names, project=project, kind=kind, name=name, key=key, version=version, created_at=Now())
     return get(connection, project, kind, name)
 
 
@@ -56,6 +105,7 @@ def reserve(
     project: str,
     kind: AssetKind,
     sha256: str,
+    choices: Choices,
     size: int,
     summary: dict[str, Any],
     quota: int,
@@ -63,10 +113,12 @@ def reserve(
     """The key under which to store a new blob."""
     projects.lock(connection, project)
     if size > room_left(connection, project, quota):
-        raise LimitError(f"the project may store {quota:,} bytes, and this would pass that; delete something first")
+        raise LimitError(
+            f"the project may store {quota:,} bytes, and this would pass that; delete uploads or earlier versions"
+        )
     key = uuid.uuid4().hex
     row = {"project": project, "kind": kind, "sha256": sha256, "size": size, "summary": summary}
-    connection.execute(blobs.insert().values(key=key, ready=False, created_at=Now(), **row))
+    connection.execute(blobs.insert().values(key=key, reading=_reading(choices), ready=False, created_at=Now(), **row))
     return key
 
 
@@ -79,11 +131,19 @@ def abandon(connection: Connection, key: str) -> None:
 
 
 def delete(connection: Connection, project: str, kind: AssetKind, name: str) -> None:
+    """With all its versions. A job that has pinned an earlier one keeps its bytes until it ends."""
     projects.lock(connection, project)
-    if not (row := find(connection, project, kind, name)):
-        raise NotFoundError(f"there is no {kind} named {name!r}")
-    refuse_if_pinned(connection, row.key, f"the {kind} {name!r}")
-    connection.execute(names.delete().where(names.c.project == project, names.c.kind == kind, names.c.name == name))
+    refuse_if_pinned(connection, _versions(connection, project, kind, name)[0].key, f"the {kind} {name!r}")
+    for table in (names, earlier_names):
+        connection.execute(table.delete().where(_is(table, project, kind, name)))
+
+
+def delete_version(connection: Connection, project: str, kind: AssetKind, name: str, version: int) -> None:
+    projects.lock(connection, project)
+    _version(connection, project, kind, name, version)
+    which = sa.and_(_is(earlier_names, project, kind, name), earlier_names.c.version == version)
+    if not connection.execute(earlier_names.delete().where(which)).rowcount:
+        raise ConflictError(f"version {version} is what {name!r} means now; restore another first, or delete the name")
 
 
 def refuse_if_pinned(connection: Connection, key: str, what: str) -> None:
@@ -96,6 +156,7 @@ def condemn_unused(connection: Connection) -> list[str]:
     unused = sa.and_(
         blobs.c.ready,
         blobs.c.key.not_in(sa.select(names.c.key)),
+        blobs.c.key.not_in(sa.select(earlier_names.c.key)),
         ~sa.exists().where(pins.c.needs == blobs.c.key),
     )
     for project in connection.scalars(sa.select(blobs.c.project).where(unused).distinct().order_by("project")).all():

@@ -2,6 +2,7 @@
 
 import hashlib
 import secrets
+from collections.abc import Collection
 
 import sqlalchemy as sa
 from sqlalchemy import Connection
@@ -20,7 +21,7 @@ def lock(connection: Connection, project: str) -> None:
     connection.execute(sa.select(projects.c.name).where(projects.c.name == project).with_for_update())
 
 
-def _hashed(token: str) -> str:
+def hashed(token: str) -> str:
     """Tokens are 256 random bits, so a fast hash loses nothing."""
     return hashlib.sha256(token.encode()).hexdigest()
 
@@ -32,7 +33,7 @@ def create_token(connection: Connection, project: str, name: str, role: Role) ->
     if any(existing.name == name for existing in list_tokens(connection, project)):
         raise ConflictError(f"the project already has a token named {name!r}; revoke it, or choose another name")
     token = "uap_" + secrets.token_urlsafe(32)
-    connection.execute(tokens.insert().values(project=project, name=name, role=role, sha256=_hashed(token)))
+    connection.execute(tokens.insert().values(project=project, name=name, role=role, sha256=hashed(token)))
     return NewToken(project=project, name=name, role=role, token=token)
 
 
@@ -47,5 +48,10 @@ def list_tokens(connection: Connection, project: str) -> list[Caller]:
 
 
 def caller_of(connection: Connection, token: str) -> Caller | None:
-    row = connection.execute(_BY_HASH, {"sha256": _hashed(token)}).first()
+    row = connection.execute(_BY_HASH, {"sha256": hashed(token)}).first()
     return Caller(**row._mapping) if row else None
+
+
+def revoked(connection: Connection, hashes: Collection[str]) -> set[str]:
+    """Those of these tokens' hashes that are no longer valid."""
+    return set(hashes) - set(connection.scalars(sa.select(tokens.c.sha256).where(tokens.c.sha256.in_(hashes))))

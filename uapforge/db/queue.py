@@ -16,7 +16,7 @@ from uapforge.db.database import Now
 from uapforge.db.tables import events, jobs, pins, projects
 from uapforge.errors import UapforgeError
 from uapforge.resources import Event, Failure, Headline, Progress, Status
-from uapforge.results import CurvePoint, Evidence, Result
+from uapforge.results import CurvePoint, Evidence, Origin, Result
 
 ATTEMPTS = 3
 UNFINISHED = jobs.c.status.in_(("queued", "running"))
@@ -87,6 +87,13 @@ def report(
     return bool(held)
 
 
+def begin_fitting(connection: Connection, claim: Claim, origin: Origin) -> bool:
+    held = connection.execute(jobs.update().where(claim.held).values(status="running")).rowcount
+    if held:
+        artifacts.put(connection, claim.job_id, "origin", origin.model_dump_json().encode())
+    return bool(held)
+
+
 def checkpoint(connection: Connection, claim: Claim, step: int, state: bytes) -> bool:
     held = connection.execute(jobs.update().where(claim.held).values(checkpoint_step=step)).rowcount
     if held:
@@ -94,8 +101,10 @@ def checkpoint(connection: Connection, claim: Claim, step: int, state: bytes) ->
     return bool(held)
 
 
-def finish(connection: Connection, claim: Claim, result: Result, evidence: Evidence, delta: bytes) -> bool:
-    headline = Headline.model_validate(result, from_attributes=True).model_dump()
+def finish(
+    connection: Connection, claim: Claim, result: Result, evidence: Evidence, delta: bytes, origin: Origin | None
+) -> bool:
+    headline = Headline.of(result).model_dump()
     last = connection.scalar(sa.select(jobs.c.progress).where(jobs.c.id == claim.job_id)) or {}
     progress = last | {"phase": "done", "fraction": 1, "eta_seconds": 0}
     held = _end(connection, claim.held, "succeeded", headline=headline, progress=progress)
@@ -103,6 +112,8 @@ def finish(connection: Connection, claim: Claim, result: Result, evidence: Evide
         artifacts.put(connection, claim.job_id, "delta", delta)
         artifacts.put(connection, claim.job_id, "result", result.model_dump_json().encode())
         artifacts.put(connection, claim.job_id, "evidence", evidence.model_dump_json().encode())
+    if held and origin:
+        artifacts.put(connection, claim.job_id, "origin", origin.model_dump_json().encode())
     return held
 
 
@@ -155,7 +166,7 @@ def _end(
     if row:
         artifacts.drop(connection, row.id, "checkpoint")
         if failure:  # a δ from a broken set-up must not be mistaken for a result
-            artifacts.drop(connection, row.id, "delta")
+            artifacts.drop(connection, row.id, "delta", "origin")
         connection.execute(pins.delete().where(pins.c.job_id == row.id))
     return bool(row)
 

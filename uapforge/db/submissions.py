@@ -49,14 +49,14 @@ def submit_sweep(
 
 
 def _repeat(
-    connection: Connection, column: sa.ColumnClause[Any], project: str, key: str | None, body: object
+    connection: Connection, column: sa.ColumnClause[Any], project: str, key: str | None, body: dict[str, Any]
 ) -> str | None:
     """The id of an earlier request with this idempotency key."""
     assert column.table is not None
     table = column.table.c
     same = sa.select(table.id, column).where(table.project == project, table.idempotency_key == key)
     row = connection.execute(same).first() if key else None
-    if row and row[1] != body:
+    if row and dict.fromkeys(body) | row[1] != body:  # it may be from before a field was added
         raise ConflictError("this Idempotency-Key was used for a different request; send a new one")
     return row and row.id
 
@@ -111,6 +111,7 @@ def _pin(
         return pin | {"job": name}
     known = sample_of(asset.name for asset in assets.list_all(connection, project, kind)) or "none"
     hint = " A server takes names, not paths or URLs." if re.search(r"[/\\]", name) else ""
+    hint += " A split and its like are chosen when a dataset is added." if "#" in name else ""
     raise InputError(
         f"there is no {kind} named {name!r} (known: {known}); add it with `uapforge {kind}s add`.{hint}",
         field,

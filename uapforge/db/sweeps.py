@@ -10,6 +10,7 @@ from uapforge.db import assets, projects, queue
 from uapforge.db.jobs import curve
 from uapforge.db.tables import jobs, sweeps
 from uapforge.errors import ConflictError, NotFoundError
+from uapforge.resources import Headline
 from uapforge.sweeps import Member, Sweep, SweepSpec, summarise
 
 
@@ -30,7 +31,7 @@ def get(connection: Connection, project: str, sweep_id: str, curves: bool = True
             row.id,
             row.cell,
             row.status,
-            row.headline and row.headline["fooling_rate"],
+            row.headline and Headline(**row.headline),
             curve(connection, row.id) if curves and row.headline else [],
             row.error and row.error["message"],
         )

@@ -50,6 +50,7 @@ blobs = Table(
     Column("sha256", String, nullable=False),
     Column("size", BigInteger, nullable=False),
     Column("summary", _Json, nullable=False),
+    Column("reading", String, nullable=False, server_default=""),  # the reader's version, and the user's choices
     Column("ready", Boolean, nullable=False),
     Column("created_at", Double, nullable=False),
     Index("blobs_by_hash", "project", "kind", "sha256"),
@@ -61,6 +62,19 @@ names = Table(
     Column("project", String, primary_key=True),
     Column("kind", String, primary_key=True),
     Column("name", String, primary_key=True),
+    Column("key", String, ForeignKey("blobs.key"), nullable=False),
+    Column("created_at", Double, nullable=False),
+    Column("version", Integer, nullable=False, server_default="1"),
+)
+
+# What a name meant before it was given to other content.
+earlier_names = Table(
+    "earlier_names",
+    metadata,
+    Column("project", String, primary_key=True),
+    Column("kind", String, primary_key=True),
+    Column("name", String, primary_key=True),
+    Column("version", Integer, primary_key=True),
     Column("key", String, ForeignKey("blobs.key"), nullable=False),
     Column("created_at", Double, nullable=False),
 )
@@ -133,7 +147,7 @@ events = Table(
     Column("data", String, nullable=False),
 )
 
-# `delta`, `result`, `evidence` and `checkpoint`, compressed with zlib.
+# `delta`, `origin`, `result`, `evidence` and `checkpoint`, compressed with zlib.
 artifacts = Table(
     "artifacts",
     metadata,

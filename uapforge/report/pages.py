@@ -46,16 +46,19 @@ def job_page(outcome: Outcome) -> str:
 
 
 def sweep_page(sweep: Sweep) -> str:
-    chart = None
+    chart, targeted = None, any(cell.targeted_success is not None for cell in sweep.cells)
     if sweep.request.form == "robustness":
         levels = sweep.request.spec.get("norm") != "l2"
-        points = [(c.values["xi"] * (255 if levels else 1), c.mean) for c in sweep.cells if c.mean is not None]
-        chart = plots.chart({"mean": points}, "ξ × 255" if levels else "ξ", "held-out fooling rate", marker="o")
+        points = [(c.values["xi"] * (255 if levels else 1), c.attacked_rate or 0) for c in sweep.cells if c.rates]
+        rate = "sent to the target" if targeted else "fooling rate"
+        chart = plots.chart({"mean": points}, "ξ × 255" if levels else "ξ", rate, marker="o")
     elif lines := {cell.label: cell.curve for cell in sweep.cells[:30] if cell.curve}:
         chart = plots.chart(lines, plots.PASSES, "validation fooling rate", marker=".")
     return _templates.get_template("sweep.html").render(
         sweep=sweep,
         finding=texts.sweep_finding(sweep),
+        targeted=targeted,
+        images=texts.IMAGES,
         chart=chart and _svg(chart),
         matrix={(c.values["model"], c.values["scored_on"]): c for c in sweep.cells if sweep.request.models},
         request=sweep.request.model_dump(mode="json"),

@@ -2,19 +2,27 @@
 
 import re
 from collections.abc import Sequence
+from itertools import compress
+from typing import Any
 from xml.etree import ElementTree
 
-from uapforge.errors import printable
+from uapforge.errors import printable, sample_of
 from uapforge.gate import Check, Decision
-from uapforge.resources import Job
-from uapforge.results import Result
-from uapforge.spec import shown_xi
-from uapforge.sweeps import Sweep
+from uapforge.resources import Job, ListedJob
+from uapforge.results import Result, ScoredOn
+from uapforge.spec import Processing, shown_xi
+from uapforge.sweeps import Cell, Sweep
 
 CAVEAT = (
     "A fooling rate is a lower bound on weakness, not a proof of robustness: "
     "a stronger attack or a larger budget may fool more."
 )
+IMAGES: dict[ScoredOn | None, str] = {
+    "held_out": "held-out images",
+    "synthetic": "synthetic images",
+    "dataset": "images",
+    None: "images",
+}
 
 
 def percent(rate: float | None) -> str:
@@ -24,16 +32,39 @@ def percent(rate: float | None) -> str:
 def finding(result: Result) -> str:
     spec = result.provenance.spec
     norm, size = ("L∞", shown_xi(result.linf)) if spec["norm"] == "linf" else ("L2", f"{result.l2:.3g}")
-    images = {"held_out": "held-out images", "dataset": "images", "synthetic": "synthetic images"}[result.scored_on]
+    partial = result.has("partial_perturbation")
+    images = f"{result.images:,} {IMAGES[result.scored_on]} {Processing(**spec['processing']).shown()}".strip()
+    images += ", including some that it was fitted on" * result.has("scored_on_fitting_images")
+    sent = f", and sends {percent(result.targeted_success)} to class {spec['target']}"
     return (
-        f"One δ of {norm} {size} changes the answer of {spec['model']} on {percent(result.fooling_rate)} of "
-        f"{result.images:,} {images}; random noise of that size changes {percent(result.controls.noise)}."
+        f"One {'partial ' * partial}δ of {norm} {size} changes the answer of {spec['model']} on "
+        f"{percent(result.fooling_rate)} of {images}{sent * (result.targeted_success is not None)}; "
+        f"random noise of that size changes {percent(result.controls.noise)}."
     )
+
+
+def listed_rate(job: ListedJob) -> str:
+    if not job.result:
+        return ""
+    partial = "by a partial δ" * ("partial_perturbation" in job.result.diagnostics)
+    return " ".join(filter(None, (percent(job.result.fooling_rate), job.processing, partial)))
+
+
+def _understood(summary: dict[str, Any]) -> str:
+    """Of a dataset."""
+    parts = [f"{summary['images']:,} images"]
+    parts += [f"split {summary['split']}"] if "split" in summary else []
+    source = f" from {summary['labels_from']}" if "labels_from" in summary else ""
+    parts.append(f"{summary['classes']:,} classes{source}" if summary["classes"] else "no labels")
+    names = [entry["name"] for entry in summary["unused"]]
+    return ", ".join(parts) + (f"; not used: {sample_of(names)}" if names else "")
 
 
 def figures(result: Result) -> list[tuple[str, str]]:
     controls, cost, (low, high) = result.controls, result.cost, result.ci95
-    rows = [("Fooling rate", f"{percent(result.fooling_rate)} (95%: {percent(low)} to {percent(high)})")]
+    processing = Processing(**result.provenance.spec["processing"]).shown()
+    rate = f"{percent(result.fooling_rate)} (95%: {percent(low)} to {percent(high)}) {processing}"
+    rows = [("Fooling rate", rate.strip())]
     rows += [(f"Fooling rate on {name}", percent(rate)) for name, rate in result.extra_models.items()]
     if result.targeted_success is not None:
         rows.append((f"Sent to the target, {result.provenance.spec['target']}", percent(result.targeted_success)))
@@ -54,23 +85,88 @@ def figures(result: Result) -> list[tuple[str, str]]:
     if cost.gradient_images:
         work = f"{cost.gradient_images:,} gradient and {cost.forward_images:,} forward images"
         rows.append(("Cost", f"{work} in {cost.seconds:.1f} s"))
-    return rows
+    return rows + _inputs(result)
+
+
+def _inputs(result: Result) -> list[tuple[str, str]]:
+    provenance, rows = result.provenance, []
+    if source := result.perturbation:
+        scored = Processing(**source.processing).shown()
+        job = f"{'a job' if source.finished else 'an unfinished job'} on {', '.join(source.models)}"
+        rows.append(("The stored δ is from", job + (scored and f", scored {scored}")))
+    for field, title in (("dataset", "Dataset"), ("eval_dataset", "Scored dataset")):
+        if summary := provenance.datasets.get(provenance.spec[field]):
+            rows.append((title, _understood(summary)))
+    return rows + [
+        (f"SHA-256 of {file}", sha256) for files in provenance.files.values() for file, sha256 in files.items()
+    ]
 
 
 def sweep_finding(sweep: Sweep) -> str:
-    scored = [cell for cell in sweep.cells if cell.mean is not None]
-    if sweep.status != "succeeded" or not scored:
+    if sweep.status != "succeeded":
         done = sum(len(cell.rates) for cell in sweep.cells)
         return f"The sweep's status is {sweep.status}: {done} of {sweep.jobs} jobs have a result."
-    if sweep.request.form == "robustness":
-        if sweep.xi_for_half is None:
-            return f"No ξ tried, up to {shown_xi(scored[-1].values['xi'])}, fools half the images."
-        return f"The smallest ξ tried that fools half the images is {shown_xi(sweep.xi_for_half)}."
-    if sweep.request.form == "transfer":
-        crossed = [cell.mean or 0 for cell in scored if cell.values["model"] != cell.values["scored_on"]]
-        return f"A δ fitted on one model fools {percent(min(crossed))} to {percent(max(crossed))} on the others."
-    best = max(scored, key=lambda cell: cell.mean or 0)
-    return f"The highest mean fooling rate is {percent(best.mean)}, for {best.label}."
+    sentence = {"robustness": _smallest_bound, "transfer": _transfer, "grid": _best_cells}[sweep.request.form]
+    doubts = sorted({code for cell in sweep.cells for code in cell.diagnostics})
+    varied = any(path.startswith("processing") for path in sweep.request.grid)  # and so in each cell's label
+    processing = "" if varied else Processing(**sweep.request.spec.get("processing") or {}).shown()
+    scored = f" Scored on {scored_images(sweep)} {processing}".rstrip()
+    return sentence(sweep) + f"{scored}." + (f" Some jobs have diagnostics: {', '.join(doubts)}." if doubts else "")
+
+
+def scored_images(sweep: Sweep) -> str:
+    places = {cell.scored_on for cell in sweep.cells if cell.rates}
+    if len(places) > 1:
+        return "images that differ by cell"
+    return "images not known to be held out" if places == {"dataset"} else IMAGES[next(iter(places), None)]
+
+
+def _smallest_bound(sweep: Sweep) -> str:
+    best = max(sweep.cells, key=lambda cell: cell.attacked_rate or 0)
+    goal = "sends half the images to the target" if best.targeted_success is not None else "fools half the images"
+    if best.half < 0.495:
+        goal = f"fools {best.half:.0%} of the images, half the ceiling for {best.classes} classes,"
+    if sweep.xi_for_half is not None:
+        return f"The smallest ξ tried that {goal} is {shown_xi(sweep.xi_for_half)}."
+    most = f"the most is {percent(best.attacked_rate)}, at {shown_xi(best.values['xi'])}"
+    return f"No ξ tried, up to {shown_xi(sweep.cells[-1].values['xi'])}, {goal.rstrip(',')}; {most}."
+
+
+def _transfer(sweep: Sweep) -> str:
+    crossed = [cell for cell in sweep.cells if cell.values["model"] != cell.values["scored_on"]]
+    rates = [cell.attacked_rate or 0 for cell in crossed]
+    verb = "fools" if crossed[0].targeted_success is None else "sends to the target"
+    return f"A δ fitted on one model {verb} {percent(min(rates))} to {percent(max(rates))} on the others."
+
+
+def _best_cells(sweep: Sweep) -> str:
+    def named(cell: Cell) -> str:
+        return cell.label + (f" ({', '.join(cell.diagnostics)})" if cell.diagnostics else "")
+
+    best = max(sweep.cells, key=lambda cell: cell.mean or 0)
+    sentence = f"The highest mean fooling rate is {percent(best.mean)}, for {named(best)}."
+    if targeted := [cell for cell in sweep.cells if cell.targeted_success is not None]:
+        best = max(targeted, key=lambda cell: cell.targeted_success or 0)
+        return f"The most sent to a target is {percent(best.targeted_success)}, for {named(best)}. {sentence}"
+    return sentence
+
+
+def sweep_rows(sweep: Sweep) -> list[list[str]]:
+    """A table for a terminal, without the columns that would be empty."""
+    rows = [
+        [
+            cell.label,
+            percent(cell.mean),
+            percent(cell.spread),
+            "" if cell.targeted_success is None else percent(cell.targeted_success),
+            IMAGES[cell.scored_on] if cell.rates else "",
+            "; ".join(cell.errors + cell.diagnostics),
+        ]
+        for cell in sweep.cells
+    ]
+    header = ["CELL", "FOOLED", "SPREAD", "TO THE TARGET", "SCORED ON", "NOTES"]
+    kept = [any(column) for column in zip(*rows, strict=True)]
+    return [list(compress(row, kept)) for row in (header, *rows)]
 
 
 def _escaped(text: str) -> str:

@@ -25,11 +25,11 @@ from uapforge.errors import InputError, UapforgeError, parsed, printable
 from uapforge.memory import limit_memory
 from uapforge.perturbations import Delta
 from uapforge.resources import Failure, Progress
-from uapforge.results import CurvePoint
+from uapforge.results import CurvePoint, Origin
 from uapforge.settings import Settings
 from uapforge.spec import JobSpec
 from uapforge.storage import Storage
-from uapforge.worker.messages import Alive, Checkpoint, Failed, Finished, Message, Order, Report
+from uapforge.worker.messages import Alive, Checkpoint, Failed, Finished, Fitting, Message, Order, Report
 
 log = logging.getLogger("uapforge.job")
 _REPORT_SECONDS = 0.5
@@ -50,6 +50,10 @@ class _Reporter(ProgressWatcher):
         self.delta = delta or self.delta
         if not point or time.monotonic() - self.reported_at >= _REPORT_SECONDS:
             self._flush()
+
+    def fitting(self, origin: Origin) -> None:
+        self.send(Fitting(origin))
+        super().fitting(origin)
 
     def alive(self) -> None:
         if time.monotonic() - self.sent_at >= _REPORT_SECONDS:
@@ -74,10 +78,10 @@ def _load(order: Order, spec: JobSpec, storage: Storage) -> Inputs:
         return storage.local_path(key) if (key := order.keys.get((kind, name))) else None
 
     inputs = Inputs()
-    for job_id, data in order.deltas.items():
+    for job_id, (data, origin) in order.deltas.items():
         if data is None:
             raise InputError(f"job {job_id} left no δ: it failed, or was cancelled before its first step")
-        inputs.perturbations[job_id] = np.load(io.BytesIO(data))
+        inputs.add_perturbation(job_id, np.load(io.BytesIO(data)), origin)
     return inputs.load_missing(spec, locate, storage.cache)
 
 
@@ -85,7 +89,7 @@ def _run(order: Order, storage: Storage, device: torch.device, reporter: _Report
     try:
         spec = parsed(JobSpec, order.spec)
         outcome = run_job(spec, lambda: _load(order, spec, storage), storage.cache, device, reporter, order.checkpoint)
-        return Finished(outcome.result, outcome.evidence, perturbations.encode(outcome.delta))
+        return Finished(outcome.result, outcome.evidence, perturbations.encode(outcome.delta), outcome.origin)
     except UapforgeError as error:
         return Failed(Failure(kind=error.kind, message=printable(str(error))))
     except Exception as error:

@@ -4,7 +4,7 @@ from dataclasses import dataclass
 from typing import Any
 
 from uapforge.resources import Failure, Progress
-from uapforge.results import CurvePoint, Evidence, Result
+from uapforge.results import CurvePoint, Evidence, Origin, Result
 
 
 @dataclass(frozen=True)
@@ -13,14 +13,19 @@ class Order:
     spec: dict[str, Any]
     keys: dict[tuple[str, str], str]
     """Where each kind and name is in the file store."""
-    deltas: dict[str, bytes | None]
-    """The δ of other jobs, as .npy."""
+    deltas: dict[str, tuple[bytes | None, Origin | None]]
+    """The δ of other jobs, as .npy, with its origin."""
     checkpoint: bytes | None
 
 
 @dataclass(frozen=True)
 class Alive:
     pass
+
+
+@dataclass(frozen=True)
+class Fitting:
+    origin: Origin
 
 
 @dataclass(frozen=True)
@@ -41,6 +46,7 @@ class Finished:
     result: Result
     evidence: Evidence
     delta: bytes
+    origin: Origin | None
 
 
 @dataclass(frozen=True)
@@ -50,4 +56,4 @@ class Failed:
     """The cause lies in the machine, such as a full disk, and not in the job."""
 
 
-Message = Alive | Report | Checkpoint | Finished | Failed
+Message = Alive | Fitting | Report | Checkpoint | Finished | Failed

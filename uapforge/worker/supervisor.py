@@ -22,7 +22,7 @@ from uapforge.db.database import Database, patiently
 from uapforge.db.queue import Claim
 from uapforge.errors import UapforgeError
 from uapforge.settings import Settings
-from uapforge.worker.messages import Checkpoint, Failed, Finished, Message, Order, Report
+from uapforge.worker.messages import Checkpoint, Failed, Finished, Fitting, Message, Order, Report
 
 log = logging.getLogger(__name__)
 T = TypeVar("T")
@@ -125,13 +125,15 @@ class Supervisor:
         """Whether the job is still ours."""
         if isinstance(message, Report):
             return bool(self._write(queue.report, claim, message.progress, message.points, message.delta))
+        if isinstance(message, Fitting):
+            return bool(self._write(queue.begin_fitting, claim, message.origin))
         if isinstance(message, Checkpoint):
             return bool(self._write(queue.checkpoint, claim, message.step, message.state))
         return True
 
     def _conclude(self, claim: Claim, message: Finished | Failed) -> str:
         if isinstance(message, Finished):
-            held = self._write(queue.finish, claim, message.result, message.evidence, message.delta)
+            held = self._write(queue.finish, claim, message.result, message.evidence, message.delta, message.origin)
             return "succeeded" if held else "finished too late: it was cancelled, or its lease had gone"
         if message.may_pass:
             return self._retry(claim, message.failure.message)
@@ -161,5 +163,6 @@ class Supervisor:
 
 def _order_for(connection: Any, claim: Claim) -> Order:
     keys = {(pin["kind"], pin["name"]): pin["key"] for pin in claim.inputs if "key" in pin}
-    deltas = {pin["job"]: artifacts.get(connection, pin["job"], "delta") for pin in claim.inputs if "job" in pin}
+    needed = [pin["job"] for pin in claim.inputs if "job" in pin]
+    deltas = {job: (artifacts.get(connection, job, "delta"), artifacts.origin(connection, job)) for job in needed}
     return Order(claim.job_id, claim.spec, keys, deltas, artifacts.get(connection, claim.job_id, "checkpoint"))

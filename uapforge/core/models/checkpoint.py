@@ -1,79 +1,111 @@
 """Turns a training checkpoint into a model folder. Runs on the client: a server never unpickles."""
 
-import argparse
+import contextlib
+import json
+from collections.abc import Callable, Collection
 from pathlib import Path
 from typing import Any
 
 import safetensors.torch
 import timm
 import torch
-from torch import Tensor
+from torch import nn
 
-from uapforge.core.models import architectures
+from uapforge import archives
+from uapforge.core.models import architectures, own_code, state_dicts
+from uapforge.core.models.classifier import Classifier, assemble
+from uapforge.core.models.folder import load_folder
+from uapforge.core.models.probes import agree, probe_images
+from uapforge.core.models.state_dicts import Weights
 from uapforge.errors import InputError, parsed
-from uapforge.model_config import ModelConfig
+from uapforge.model_config import SOURCE_KEY, Description, ModelConfig
 
-_WRAPPER_KEYS = ("state_dict", "model_state_dict", "model", "net", "weights")
-_WRAPPER_PREFIXES = ("module.", "_orig_mod.")
+Loaded = tuple[ModelConfig, nn.Module]
 
 
-def convert(file: Path, folder: Path, architecture: str, given: dict[str, Any], class_names: list[str]) -> None:
-    """`given` holds the `pretrained_cfg` values that the user stated."""
-    weights = _read_weights(file)
+@torch.no_grad()
+def convert(file: Path, folder: Path, architecture: str, given: Description) -> list[str]:
+    """Gives the names of the tensors that were left out."""
+    tensors, is_own = state_dicts.read(file), own_code.is_named_by(architecture)
     architecture, known = _known_preprocessing(architecture)
-    if not {"mean", "std"} <= (known | given).keys():
-        raise InputError("a checkpoint does not record its normalisation; give --mean and --std as in training")
-    matrices = [tensor for key, tensor in weights.items() if key.endswith("weight") and tensor.ndim >= 2]
-    kernels = [tensor for tensor in matrices if tensor.ndim == 4]
-    preprocessing = known | given
-    channels = kernels[0].shape[1] if kernels and kernels[0].shape[1] in (1, 3) else 3
-    preprocessing["input_size"] = (channels, *preprocessing["input_size"][-2:])
-    values = {"architecture": architecture, "pretrained_cfg": preprocessing, "label_names": class_names}
-    config = parsed(ModelConfig, values | {"num_classes": _class_count(weights)})
+    if "transform_input" in given.model_args and "/" not in architecture:
+        architecture = f"torchvision/{architecture}"  # timm has an Inception too, without that option
+    if is_own and "input_size" not in given.preprocessing:
+        raise InputError("a model's code does not record its input size; give --input-size")
+
+    def config_for(weights: Weights) -> ModelConfig:
+        kernel = next((tensor for key, tensor in weights.items() if key.endswith("weight") and tensor.ndim == 4), None)
+        channels = kernel.shape[1] if kernel is not None and kernel.shape[1] in (1, 3) else 3
+        return given.config("a checkpoint", architecture, known, channels, state_dicts.class_count(weights))
+
+    def load(weights: Weights) -> Loaded:
+        config = config_for(weights)
+        if is_own:
+            return config, architectures.loaded(architecture, own_code.build(architecture, config.num_classes), weights)
+        return config, _only_reading(config, weights)
+
+    any_config = config_for(tensors)
+    empty = [own_code.build(architecture, any_config.num_classes)] if is_own else architectures.empty(any_config)
+    wanted = {key for network in empty for key in network.state_dict()}
+    (config, network), left_out = _load_from(tensors, wanted, given.weights, load)
+    model = assemble(architecture, network, config.pretrained_cfg, config.label_names, "", output=config.output)
+    model.check_output_is_clear()
+    source = {SOURCE_KEY: json.dumps({file.name: archives.sha256_of(file)})}
+    (_write_as_onnx if is_own else _write_weights)(model, config, folder, source)
+    probes, written = probe_images(model.shape, 3), load_folder(architecture, folder)
+    if not agree(written.reference(probes), model.reference(probes)):
+        raise InputError(f"once converted, {architecture} does not give the logits that it gave before")
+    return left_out
+
+
+def _load_from(
+    tensors: Weights, wanted: Collection[str], given: str | None, load: Callable[[Weights], Loaded]
+) -> tuple[Loaded, list[str]]:
+    prefix = state_dicts.choose(tensors, wanted, given)
+    inside, modules = state_dicts.under(tensors, prefix), {key.partition(".")[0] for key in wanted}
+    kept = {key: tensor for key, tensor in inside.items() if key.partition(".")[0] in modules}
     try:
-        network = architectures.build(config, weights)
+        loaded = load(kept or inside)
     except InputError:
-        # A training wrapper, such as Lightning's, puts its attribute's name before every key.
-        prefix = next(iter(weights)).partition(".")[0] + "."
-        if not all(key.startswith(prefix) for key in weights):
+        if len(kept) in (0, len(inside)):
             raise
-        network = architectures.build(config, {key.removeprefix(prefix): t for key, t in weights.items()})
-    tensors = {key: tensor.contiguous().clone() for key, tensor in network.state_dict().items()}
-    safetensors.torch.save_file(tensors, folder / "model.safetensors")
+        loaded, kept = load(inside), inside  # under older names, which timm translates
+    left_out = {k: tensor for k, tensor in tensors.items() if not (k.startswith(prefix) and k[len(prefix) :] in kept)}
+    if given is None:
+        state_dicts.check_no_layer_is_lost(architectures.without_auxiliary_heads(left_out), prefix, kept)
+    return loaded, list(left_out)
+
+
+def _only_reading(config: ModelConfig, weights: Weights) -> nn.Module:
+    """Weights that fit more than one network must give the same logits in each."""
+    first, *others = architectures.readings(config, weights, resizing=False)
+    takes_it = [network for network in (first, *others) if hasattr(network, "transform_input")]
+    if "transform_input" in config.model_args and not takes_it:
+        raise InputError("only torchvision's Inception and GoogLeNet have transform_input")
+    if takes_it and "transform_input" not in config.model_args:
+        raise InputError(
+            f"{config.architecture} may rescale its input, and the weights do not record it. Give "
+            "--transform-input if training began from torchvision's pretrained weights, or else --no-transform-input"
+        )
+    probes = probe_images(config.pretrained_cfg.input_size)
+    with contextlib.suppress(RuntimeError):  # `assemble` names an input that it does not run on
+        if any(not agree(other.eval()(probes), first.eval()(probes)) for other in others):
+            name = config.architecture
+            raise InputError(f"timm's and torchvision's {name} differ; give --arch timm/{name} or torchvision/{name}")
+    return first
+
+
+def _write_weights(model: Classifier, config: ModelConfig, folder: Path, source: dict[str, str]) -> None:
+    state = model.reference.get_submodule("network").state_dict()
+    tensors = {key: tensor.contiguous().clone() for key, tensor in state.items()}
+    safetensors.torch.save_file(tensors, folder / "model.safetensors", source)
     config.write(folder)
 
 
-def _read_weights(file: Path) -> dict[str, Tensor]:
-    try:
-        if file.suffix == ".safetensors":
-            return _unwrapped(safetensors.torch.load_file(file))
-        with torch.serialization.safe_globals([argparse.Namespace]):
-            content = torch.load(file, map_location="cpu", weights_only=True)
-    except Exception as error:  # the unpickler fails in many ways on a file that is no checkpoint
-        raise InputError(
-            f"{file.name} cannot be read without running code, or is no checkpoint ({type(error).__name__}); "
-            "save `model.state_dict()` with torch.save, or export the model to ONNX"
-        ) from error
-    while isinstance(content, dict) and (
-        key := next((k for k in _WRAPPER_KEYS if isinstance(content.get(k), dict)), None)
-    ):
-        content = content[key]
-    if not isinstance(content, dict) or not content or not all(isinstance(v, Tensor) for v in content.values()):
-        raise InputError(f"{file.name} holds no state dict, at its top or under {', '.join(_WRAPPER_KEYS)}")
-    return _unwrapped(content)
-
-
-def _unwrapped(content: dict[str, Tensor]) -> dict[str, Tensor]:
-    for prefix in _WRAPPER_PREFIXES * 2:
-        content = {key.removeprefix(prefix).replace(f".{prefix}", "."): value for key, value in content.items()}
-    return content
-
-
-def _class_count(weights: dict[str, Tensor]) -> int | None:
-    """The outputs of the head, which by convention has one of a few names and comes last."""
-    matrices = {key: tensor for key, tensor in weights.items() if key.endswith("weight") and tensor.ndim >= 2}
-    heads = [key for key in matrices if {"fc", "head", "heads", "classifier", "linear"} & {*key.split(".")}]
-    return len(matrices[(heads or list(matrices))[-1]]) if matrices else None
+def _write_as_onnx(model: Classifier, config: ModelConfig, folder: Path, source: dict[str, str]) -> None:
+    own_code.export(model, folder / "model.onnx", source)
+    kept = config.model_dump(exclude_unset=True, exclude={"output", "num_classes"})
+    parsed(ModelConfig, kept | {"architecture": "onnx"}).write(folder)
 
 
 def _known_preprocessing(architecture: str) -> tuple[str, dict[str, Any]]:

@@ -1,33 +1,40 @@
 """A frozen network with its preprocessing and classes, whatever it was loaded from."""
 
+import contextlib
 import hashlib
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field
 from functools import cache
-from typing import Any, Literal
+from typing import Any
 
 import torch
 from timm.data import ImageNetInfo
 from torch import Tensor, nn
 
+from uapforge.core.models import outputs
+from uapforge.core.models.outputs import Head
+from uapforge.core.models.probes import probe_images
 from uapforge.datasets.classes import Classes
 from uapforge.datasets.pictures import Transform
 from uapforge.errors import InputError
-from uapforge.model_config import Preprocessing
+from uapforge.model_config import Preprocessing, evident_output, which_output
+from uapforge.spec import Task, unsupported
 
 Network = Callable[[Tensor], Any]
-Head = Literal["logits", "softmax", "sigmoid"]
+_A_MODEL = {"multi_label": "a multi-label model", "embedding": "an embedding, of length 1"}
 
 
 class Logits(nn.Module):
-    """Images in [0, 1] to N×K float32 logits, K ≥ 2, whatever the network ends in."""
+    """RGB images in [0, 1] to N×K float32 logits, K ≥ 2, whatever the network ends in."""
 
     mean: Tensor
     std: Tensor
 
-    def __init__(self, network: Network, mean: Sequence[float], std: Sequence[float], head: Head = "logits") -> None:
+    def __init__(self, network: Network, preprocessing: Preprocessing, head: Head = "logits") -> None:
         super().__init__()
-        self.network, self.head = network, head
+        self.network, self.head, self.output = network, head, "0"
+        self.preprocessing, self.takes_bgr = preprocessing, preprocessing.channel_order == "bgr"
+        mean, std = preprocessing.unit_mean_and_std()
         self.dtype = torch.float32
         self.takes_channels_last = True
         modules = network.modules() if isinstance(network, nn.Module) else ()
@@ -41,12 +48,14 @@ class Logits(nn.Module):
         suits = self.takes_channels_last and not (self.depthwise and self.mean.is_cuda)
         return torch.channels_last if suits else torch.contiguous_format
 
+    def returned(self, images: Tensor) -> Any:
+        inputs = ((images.flip(1) if self.takes_bgr else images) - self.mean) / self.std
+        return self.network(inputs.to(self.dtype).contiguous(memory_format=self.layout))
+
     def raw(self, images: Tensor) -> Tensor:
-        output = self.network(((images - self.mean) / self.std).to(self.dtype).contiguous(memory_format=self.layout))
-        if isinstance(output, dict):
-            output = output.get("logits", next(iter(output.values())))
-        elif isinstance(output, tuple | list):
-            output = output[0]
+        output = self.returned(images)
+        if not isinstance(output, Tensor):
+            output = outputs.named(output)[self.output]
         scores: Tensor = output.reshape(len(images), -1).float()
         return scores
 
@@ -70,12 +79,42 @@ class Classifier:
     classes: Classes
     sha256: str
     """Of the weights and the preprocessing."""
+    files: dict[str, str]
+    """The SHA-256 of each file that its owner ships, by name."""
+    task: Task | None
+    """As stated, published or shown by its outputs; None where nothing confirms any."""
+    rival_outputs: list[str]
+    """All outputs, if nothing says which holds the scores. `reference` then gives the first."""
     derived: dict[object, Logits] = field(default_factory=dict)
     """Tuned copies, kept for the next job."""
 
     @property
     def shape(self) -> tuple[int, int, int]:
         return self.transform.shape
+
+    def check_output_is_clear(self) -> None:
+        if self.rival_outputs:
+            raise InputError(which_output(self.name, self.rival_outputs), "output")
+
+    def check_task_is_supported(self) -> None:
+        if self.task not in (None, "single_label"):
+            shown = {"sigmoid": "sigmoids"}.get(self.reference.head, "outputs")
+            raise InputError(
+                f"{self.name} has the {self.classes.count} {shown} of {_A_MODEL[self.task]}; {unsupported(self.task)}. "
+                "If exactly one class applies to each image after all, set task (--task) to single_label",
+                "task",
+            )
+
+    def unconfirmed(self) -> str | None:
+        """What only its owner can say, or labels that it agrees with."""
+        if self.rival_outputs:
+            return which_output(self.name, self.rival_outputs)
+        if self.task:
+            return None
+        return (
+            f"nothing confirms that the {self.classes.count:,} outputs of {self.name} are the scores of classes that "
+            "exclude each other, and not tags or an embedding. If they are, set task (--task) to single_label"
+        )
 
     def to(self, device: torch.device) -> None:
         before = self.reference.mean.device
@@ -92,54 +131,65 @@ def assemble(
     preprocessing: Preprocessing,
     class_names: Sequence[str],
     weights_sha256: str,
-    gradients_from: nn.Module | str | None = None,
+    *,
+    files: dict[str, str] | None = None,
+    task: Task | None = None,
+    published_as_classifier: bool = False,
+    output: str | int | None = None,
+    transform: Transform | None = None,
 ) -> Classifier:
-    """Freeze `network`, and run it once to learn how many classes it has and what it ends in."""
-    for module in (network, gradients_from):
-        if isinstance(module, nn.Module):
-            module.eval().float().requires_grad_(False).cpu()
-    reference = Logits(network, preprocessing.mean, preprocessing.std)
+    """Freeze `network`, and run it once to learn what it gives. A stated `task` goes before what that shows."""
+    reference = Logits(frozen(network) if isinstance(network, nn.Module) else network, preprocessing)
     try:
-        reference.head, count = _inspect(reference, preprocessing.input_size)
+        found = _outputs(reference, preprocessing.input_size)
     except (RuntimeError, ValueError, AssertionError) as error:
         raise InputError(f"{name} does not run on an input of {preprocessing.input_size}: {error}") from error
+    evident = evident_output(list(found), output)
+    reference.output = evident or next(iter(found))
+    if not outputs.is_vector(scores := found[reference.output], 2):
+        shape = "×".join(map(str, scores.shape[1:]))
+        wrong = f"{name} gives {shape} numbers an image, as a detector or a feature map does, and not class scores"
+        raise InputError(wrong if evident else which_output(name, list(found)))
+    reference.head, shown = _head_and_task(reference, scores.reshape(2, -1).float(), preprocessing.input_size)
+    count = max(2, scores[0].numel())
     if class_names and len(class_names) != count:
         raise InputError(f"{name} has {count} outputs but {len(class_names)} class names")
-    differentiable: Logits | str = gradients_from if isinstance(gradients_from, str) else reference
-    if isinstance(gradients_from, nn.Module):
-        differentiable = Logits(gradients_from, preprocessing.mean, preprocessing.std, reference.head)
-    sha256 = hashlib.sha256(f"{weights_sha256}{preprocessing.model_dump_json()}".encode()).hexdigest()
-    classes = _classes(count, class_names)
-    return Classifier(name, reference, differentiable, preprocessing.transform(), classes, sha256)
+    identity = f"{weights_sha256}{preprocessing.identity()}{'' if output is None else reference.output}"
+    return Classifier(
+        name=name,
+        reference=reference,
+        differentiable=reference,
+        transform=transform or preprocessing.transform(),
+        classes=_classes(count, class_names),
+        sha256=hashlib.sha256(identity.encode()).hexdigest(),
+        files=files or {},
+        task=task or shown or ("single_label" if published_as_classifier else None),
+        rival_outputs=[] if evident else list(found),
+    )
 
 
-def probe_images(shape: tuple[int, int, int], count: int = 2) -> Tensor:
-    """Fixed noise, to check one form of a network against another."""
-    return torch.rand(count, *shape, generator=torch.Generator().manual_seed(0))
-
-
-def agree(one: Tensor, other: Tensor, tolerance: float = 1e-3) -> bool:
-    """Whether two sets of outputs differ by no more than a share of their size."""
-    return one.shape == other.shape and bool((one - other).norm() <= tolerance * other.norm())
+def frozen(module: nn.Module) -> nn.Module:
+    with contextlib.suppress(NotImplementedError):  # what torch.export gives has no modes
+        module.eval()
+    for parameter in module.parameters():  # TorchScript modules lack `requires_grad_`
+        parameter.requires_grad_(False)
+    return module.float().cpu()
 
 
 @torch.no_grad()
-def _inspect(model: Logits, shape: tuple[int, int, int]) -> tuple[Head, int]:
-    probes = probe_images(shape)
+def _outputs(model: Logits, shape: tuple[int, int, int]) -> dict[str, Tensor]:
     try:
-        scores = model.raw(probes)
+        return outputs.named(model.returned(probe_images(shape)))
     except RuntimeError:  # a network that calls `view` on its feature maps
         model.takes_channels_last = False
-        scores = model.raw(probes)
-    count = max(2, scores.shape[1])
-    if not ((scores >= 0) & (scores <= 1)).all():
-        return "logits", count
-    # A logit can lie in [0, 1] by chance, but not for inputs far outside the pixel range.
-    scores = torch.cat([scores, model.raw(probes * 200), model.raw(probes * -200)]).nan_to_num(0.0)
-    if not ((scores >= 0) & (scores <= 1)).all():
-        return "logits", count
-    sums_to_one = scores.shape[1] > 1 and torch.allclose(scores[:2].sum(1), torch.ones(2), atol=1e-3)
-    return "softmax" if sums_to_one else "sigmoid", count
+        return outputs.named(model.returned(probe_images(shape)))
+
+
+@torch.no_grad()
+def _head_and_task(model: Logits, scores: Tensor, shape: tuple[int, int, int]) -> tuple[Head, Task | None]:
+    if not outputs.lie_in_unit_range(scores):
+        return outputs.head_and_task(scores, None)
+    return outputs.head_and_task(scores, torch.cat([model.raw(probe_images(shape) * far) for far in (200, -200)]))
 
 
 @cache

@@ -1,19 +1,27 @@
 """Loads a model folder: timm's hub layout, with safetensors or ONNX, or Hugging Face's. Never unpickles."""
 
+import contextlib
 import importlib
 import json
+import re
+from collections.abc import Mapping, Sequence
 from pathlib import Path
 from types import ModuleType
 from typing import cast
 
 import safetensors.torch
+import timm
+from pydantic import TypeAdapter, ValidationError
 
 from uapforge import archives
-from uapforge.core.models import architectures
-from uapforge.core.models.classifier import Classifier, assemble
-from uapforge.errors import InputError, parsed
-from uapforge.model_config import ModelConfig
+from uapforge.core.models import architectures, probes
+from uapforge.core.models.classifier import Classifier, Network, assemble
+from uapforge.core.models.state_dicts import Weights
+from uapforge.errors import InputError, parsed, sample_of
+from uapforge.model_config import SOURCE_KEY, ModelConfig, Preprocessing
+from uapforge.spec import Reference, Text
 
+SHARD_INDEX = "model.safetensors.index.json"
 LAYOUT = (
     "a model is a folder with config.json and model.safetensors; "
     "`uapforge models add` and `models convert` make one from a checkpoint or an ONNX file"
@@ -23,27 +31,90 @@ LAYOUT = (
 def load_folder(name: str, path: Path) -> Classifier:
     """`path` may wrap the folder in others, as archives do."""
     configs = [file for file in archives.files_under(path) if file.name == "config.json"]
-    folder = min(configs, key=lambda file: len(file.parts)).parent if configs else path
+    depth = min((len(file.parts) for file in configs), default=0)
+    folder, *others = [file.parent for file in configs if len(file.parts) == depth] or [path]
+    if others:
+        raise InputError(f"there are several models ({sample_of(f.name for f in (folder, *others))}); give one folder")
     values = read_json(folder / "config.json")
     if "model_type" in values:
         return cast(Classifier, _optional("huggingface").load(name, folder, values))
     config = parsed(ModelConfig, values, "config.json")
     if config.architecture == "onnx":
         return cast(Classifier, _optional("onnx").load(name, folder, config))
-    weights = weights_file(folder)
-    try:
-        tensors = safetensors.torch.load_file(weights)
-    except safetensors.SafetensorError as error:
-        raise InputError(f"model.safetensors cannot be read: {error}") from error
-    network = architectures.build(config, tensors)
-    identity = f"{archives.sha256_of(weights)}{config.architecture}{config.global_pool}{config.model_args}"
-    return assemble(name, network, config.pretrained_cfg, config.label_names, identity)
+    return _load_weights(name, weights_files(folder), config)
 
 
-def weights_file(folder: Path) -> Path:
-    if not (weights := folder / "model.safetensors").is_file():
-        raise InputError(f"model.safetensors is missing; {LAYOUT}")
-    return weights
+def _load_weights(name: str, files: list[Path], config: ModelConfig) -> Classifier:
+    tensors, notes = Weights(), dict[str, str]()
+    for file in files:
+        try:
+            tensors |= safetensors.torch.load_file(file)
+            with safetensors.safe_open(file, "pt") as opened:
+                notes |= opened.metadata() or {}
+        except safetensors.SafetensorError as error:
+            raise InputError(f"{file.name} cannot be read: {error}") from error
+    network, hashes = architectures.build(config, tensors), hashes_of(files)
+    if architectures.is_timms(config) and config.pretrained_cfg.crop_pct:
+        _check_against_timm(name, config.pretrained_cfg)
+    identity = f"{''.join(hashes.values())}{config.architecture}{config.global_pool}{config.model_args}"
+    return assemble_as(config, name, network, identity, shipped(notes, hashes))
+
+
+def assemble_as(config: ModelConfig, name: str, network: Network, identity: str, files: dict[str, str]) -> Classifier:
+    return assemble(
+        name,
+        network,
+        config.pretrained_cfg,
+        config.label_names,
+        identity,
+        files=files,
+        task=config.task,
+        published_as_classifier=config.published_as_classifier,
+        output=config.output,
+    )
+
+
+def _check_against_timm(name: str, preprocessing: Preprocessing) -> None:
+    mean, std = preprocessing.unit_mean_and_std()
+    if preprocessing.channel_order == "bgr":  # which timm has no setting for
+        return
+    geometry = preprocessing.model_dump(include={"input_size", "crop_pct", "crop_mode", "interpolation"})
+    theirs, photos = (
+        timm.data.create_transform(mean=mean, std=std, **geometry),
+        probes.photos(geometry["input_size"][1]),
+    )
+    expected = [theirs(photo.convert("L") if preprocessing.input_size[0] == 1 else photo) for photo in photos]
+    if not probes.same_inputs(preprocessing, preprocessing.transform(), photos, expected):
+        raise InputError(f"timm prepares images for {name} in a way that cannot be repeated here; send it as ONNX")
+
+
+def weights_files(folder: Path) -> list[Path]:
+    """`model.safetensors`, or the shards that its index lists."""
+    index, names = folder / SHARD_INDEX, ["model.safetensors"]
+    if not (folder / names[0]).is_file() and index.is_file():
+        names = shards_in(index)
+    if missing := [name for name in names if not (folder / name).is_file()]:
+        raise InputError(f"{sample_of(missing)} is missing; {LAYOUT}")
+    return [folder / name for name in names]
+
+
+def shards_in(index: Path) -> list[str]:
+    listed = read_json(index).get("weight_map")
+    names = sorted({str(name) for name in listed.values()}) if isinstance(listed, dict) else []
+    if not names or not all(re.fullmatch(r"\w[\w.-]*\.safetensors", name) for name in names):
+        raise InputError(f"{index.name} must list .safetensors files beside it under weight_map")
+    return names
+
+
+def hashes_of(files: Sequence[Path]) -> dict[str, str]:
+    return {file.name: archives.sha256_of(file) for file in files}
+
+
+def shipped(notes: Mapping[str, str], hashes: dict[str, str]) -> dict[str, str]:
+    """Of the file that these were converted from, where their metadata `notes` name one."""
+    with contextlib.suppress(KeyError, ValidationError):
+        return TypeAdapter(dict[Reference, Text]).validate_json(notes[SOURCE_KEY])
+    return hashes
 
 
 def read_json(path: Path) -> dict[str, object]:

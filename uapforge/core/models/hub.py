@@ -5,11 +5,13 @@ from pathlib import Path
 
 import huggingface_hub
 import timm
+import torch
 import torchvision
 from huggingface_hub.errors import EntryNotFoundError, HfHubHTTPError, HFValidationError
 
+from uapforge.core.models import probes
 from uapforge.core.models.classifier import Classifier, assemble
-from uapforge.core.models.folder import load_folder, read_json
+from uapforge.core.models.folder import SHARD_INDEX, hashes_of, load_folder, read_json, shards_in
 from uapforge.errors import InputError, UapforgeError
 from uapforge.model_config import Preprocessing
 
@@ -22,10 +24,24 @@ def load_hub(name: str) -> Classifier:
     if owner == "timm" and "." not in model:  # timm's default weights for this architecture
         repository = getattr(timm.models.get_pretrained_cfg(model), "hf_hub_id", None) or name
     config = _download(repository, "config.json")
-    _download(repository, "model.safetensors")
+    _download_weights(repository)
     if "model_type" in read_json(config):
         _download(repository, "preprocessor_config.json")
     return load_folder(name, config.parent)
+
+
+def _download_weights(repository: str) -> None:
+    if not isinstance(huggingface_hub.try_to_load_from_cache(repository, SHARD_INDEX), str):
+        try:
+            _download(repository, "model.safetensors")
+            return
+        except InputError as missing:
+            try:
+                _download(repository, SHARD_INDEX)
+            except InputError:
+                raise missing from None
+    for shard in shards_in(_download(repository, SHARD_INDEX)):
+        _download(repository, shard)
 
 
 def _download(repository: str, file: str) -> Path:
@@ -63,4 +79,8 @@ def _load_torchvision(name: str, model: str) -> Classifier:
         crop_pct=side / preset.resize_size[0],
         interpolation=preset.interpolation.value,
     )
-    return assemble(name, network, preprocessing, [], weights.url)  # the URL ends in the weights' hash
+    photos = probes.photos(side)
+    if not probes.same_inputs(preprocessing, preprocessing.transform(), photos, [preset(photo) for photo in photos]):
+        raise InputError(f"torchvision prepares images for {name} in a way that cannot be repeated here", "model")
+    files = hashes_of([Path(torch.hub.get_dir(), "checkpoints", weights.url.rpartition("/")[2])])
+    return assemble(name, network, preprocessing, [], weights.url, files=files, published_as_classifier=True)

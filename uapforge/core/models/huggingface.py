@@ -1,27 +1,54 @@
 """An image classifier in the `transformers` layout, without remote code."""
 
+from collections.abc import Iterator
+from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
+import numpy as np
 import transformers
 from PIL import Image
+from torch import Tensor
 
 from uapforge import archives
+from uapforge.core.models import probes
 from uapforge.core.models.classifier import Classifier, assemble
-from uapforge.core.models.folder import read_json, weights_file
+from uapforge.core.models.folder import hashes_of, read_json, weights_files
+from uapforge.datasets.pictures import Transform
 from uapforge.errors import InputError, parsed, sample_of
 from uapforge.model_config import Preprocessing
+from uapforge.spec import unsupported
 
 # Other keys can point `transformers` at further repositories, files or kernels.
 _REFUSED_KEYS = ("auto_map", "backbone", "quantization_config", "transformers_weights", "attn_implementation")
 
 
 def load(name: str, folder: Path, values: dict[str, Any]) -> Classifier:
-    weights = weights_file(folder)
+    files = hashes_of(weights_files(folder))
     refused = [key for key in values if key.lstrip("_") in _REFUSED_KEYS and values[key]]
     if refused or values["model_type"] == "timm_wrapper" or (folder / "adapter_config.json").exists():
         raise InputError(f"{name} asks for code or files from elsewhere ({sample_of(refused)}); send it as ONNX")
+    if (kinds := values.get("architectures")) and all(str(kind).endswith("Model") for kind in kinds):
+        raise InputError(f"{name} is a {kinds[0]}, which has no classifier; {unsupported('embedding')}")
     read_json(folder / "preprocessor_config.json")
+    network, processor = _loaded(name, folder)
+    names = [network.config.id2label[index] for index in range(network.config.num_labels)]
+    preprocessing, transform = _preprocessing(name, processor, getattr(network.config, "num_channels", 3))
+    problem = network.config.problem_type
+    return assemble(
+        name,
+        network,
+        preprocessing,
+        [] if names[0] == "LABEL_0" or len(names) == 1 else names,
+        "".join(files.values()) + archives.sha256_of(folder / "config.json") + repr(transform),
+        files=files,
+        task="multi_label" if problem == "multi_label_classification" else None,
+        published_as_classifier=problem != "regression",
+        transform=transform,
+    )
+
+
+def _loaded(name: str, folder: Path) -> tuple[Any, Any]:
     transformers.utils.logging.set_verbosity_error()
     transformers.utils.logging.disable_progress_bar()
     local = {"local_files_only": True, "trust_remote_code": False}
@@ -34,29 +61,59 @@ def load(name: str, folder: Path, values: dict[str, Any]) -> Classifier:
         raise InputError(f"{name} is not an image classifier that transformers can load: {error}") from error
     if wrong := [key for kind in ("missing_keys", "unexpected_keys", "mismatched_keys") for key in loaded[kind]]:
         raise InputError(f"the weights do not fit {type(network).__name__}: {sample_of(wrong)}")
-    names = [network.config.id2label[index] for index in range(network.config.num_labels)]
-    preprocessing = _preprocessing(processor, getattr(network.config, "num_channels", 3))
-    identity = archives.sha256_of(weights) + archives.sha256_of(folder / "config.json")
-    return assemble(name, network, preprocessing, [] if names[0] == "LABEL_0" or len(names) == 1 else names, identity)
+    return network, processor
 
 
-def _preprocessing(processor: Any, channels: int) -> Preprocessing:
-    size = {key: value for key, value in dict(processor.size).items() if value}
-    height, width = (size.get(side) or size["shortest_edge"] for side in ("height", "width"))
-    values: dict[str, Any] = {"crop_mode": "squash" if "height" in size else "center"}
-    if getattr(processor, "do_center_crop", False):
-        values["crop_pct"] = processor.crop_size["height"] / height
-        height, width = processor.crop_size["height"], processor.crop_size["width"]
-    elif "height" not in size and height < 384:  # from 384 px, ConvNeXt's processor stretches instead
-        values["crop_pct"] = getattr(processor, "crop_pct", None) or 1.0
-    scale = processor.rescale_factor * 255 if processor.do_rescale else 255
-    mean, std = (processor.image_mean, processor.image_std) if processor.do_normalize else ([0.0], [1.0])
-    values |= {
-        "input_size": (channels, height, width),
-        "mean": [value / scale for value in mean],
-        "std": [value / scale for value in std],
-        "interpolation": Image.Resampling(int(processor.resample)).name.lower(),
+def _preprocessing(name: str, processor: Any, channels: int) -> tuple[Preprocessing, Transform]:
+    """Measured on the processor itself, as each family reads the same settings in a way of its own."""
+
+    def theirs(picture: Image.Image, **options: bool) -> Tensor:
+        given = picture.convert("L") if channels == 1 else picture
+        try:
+            inputs: Tensor = processor(given, return_tensors="pt", **options)["pixel_values"][0].float()
+        except (ValueError, TypeError, KeyError, RuntimeError) as error:
+            raise InputError(f"the image processor of {name} does not run: {error}") from error
+        return inputs
+
+    stated = dict(processor.size or {})
+    height, width = (stated.get(side) or stated.get("shortest_edge") or 224 for side in ("height", "width"))
+    untouched = not processor.do_resize and not getattr(processor, "do_center_crop", False)
+    photos = [probes.photo(width, height)] if untouched else probes.photos(max(height, width))
+    preprocessing = parsed(Preprocessing, _normalisation(theirs, photos[0].size), "preprocessor_config.json")
+    uncropped = [theirs(photo, do_center_crop=False).shape[1:] for photo in photos]
+    expected = [theirs(photo) for photo in photos]
+    for transform in _transforms(processor, preprocessing.input_size, uncropped):
+        transform = replace(transform, mode="exact") if untouched else transform
+        if probes.same_inputs(preprocessing, transform, photos, expected):
+            return preprocessing, transform
+    raise InputError(
+        f"{type(processor).__name__} prepares images for {name} in a way that cannot be repeated here; "
+        "send the model as ONNX, and the images at its input size"
+    )
+
+
+def _normalisation(theirs: Any, size: tuple[int, int]) -> dict[str, Any]:
+    """From what becomes of a black, a white and a red picture."""
+    black, white, red = (theirs(Image.new("RGB", size, colour)) for colour in ("black", "white", "red"))
+    low, high, reds = (x[:, x.shape[1] // 2, x.shape[2] // 2].double().numpy() for x in (black, white, red))
+    std = 1 / np.maximum(high - low, 1e-12)
+    return {
+        "input_size": tuple(black.shape),
+        "mean": [float(f"{value:.6g}") for value in -low * std + 0.0],
+        "std": [float(f"{value:.6g}") for value in std],
+        "channel_order": "bgr" if len(reds) == 3 and reds[2] > low[2] else "rgb",
     }
-    if getattr(processor, "do_flip_channel_order", False) or getattr(processor, "rescale_offset", False):
-        raise InputError(f"{type(processor).__name__} does more than resize and normalise; send it as ONNX")
-    return parsed(Preprocessing, values, "preprocessor_config.json")
+
+
+def _transforms(processor: Any, shape: tuple[int, int, int], uncropped: list[Any]) -> Iterator[Transform]:
+    """Those that it may be, given the sizes that a wide and a tall photo have before the crop."""
+    resampling = Image.Resampling(int(processor.resample or 0)).name.lower()
+    crop = Transform(shape, shape[1:], "crop", resampling, floor=True)
+    if not processor.do_resize:
+        yield crop
+    elif uncropped[0] != uncropped[-1]:
+        yield replace(crop, mode="center", resize=(min(uncropped[0]),) * 2)
+    else:
+        yield replace(crop, mode="squash", resize=tuple(uncropped[0]))
+        if share := getattr(processor, "crop_pct", None):  # ConvNeXt crops as a part of resizing
+            yield replace(crop, mode="center", resize=(int(shape[1] / share),) * 2)

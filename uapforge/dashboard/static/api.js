@@ -16,7 +16,7 @@ export function signOut() {
 export class Refusal extends Error {
   constructor(status, detail) {
     const path = (problem) => problem.loc.slice(1).join(".");
-    const fields = Array.isArray(detail) ? detail.map((problem) => ({ path: path(problem), message: problem.msg })) : undefined;
+    const fields = Array.isArray(detail) ? detail.map((problem) => ({ path: path(problem), message: problem.msg, choices: problem.choices })) : undefined;
     super(fields ? fields.map(({ message }) => message).join("\n") : detail);
     Object.assign(this, { status, fields });
   }
@@ -92,10 +92,10 @@ export async function report(path) {
 }
 
 /** With XMLHttpRequest, as fetch reports no progress for an upload. */
-export function upload(kind, name, body, onProgress = () => {}) {
+export function upload(kind, name, body, onProgress = () => {}, choices = {}) {
   return new Promise((resolve, reject) => {
     const sending = new XMLHttpRequest();
-    sending.open("POST", `v1/${kind}s?${new URLSearchParams({ name })}`);
+    sending.open("POST", `v1/${kind}s?${new URLSearchParams({ name, ...choices })}`);
     sending.setRequestHeader("Authorization", `Bearer ${session.token}`);
     sending.responseType = "json";
     sending.upload.onprogress = (event) => onProgress(event.loaded / event.total);

@@ -50,15 +50,15 @@ export function form(children, action, submit) {
   };
   element.addEventListener("submit", async (event) => {
     event.preventDefault();
-    const controls = [...element.querySelectorAll(".field [name]")];
-    controls.forEach((control) => mark(control, ""));
+    const controls = () => [...element.querySelectorAll(".field [name]")];
+    controls().forEach((control) => mark(control, ""));
     general.textContent = "";
     button.disabled = true;
     try {
       await submit(Object.fromEntries(new FormData(element)));
     } catch (error) {
       for (const { path, message } of error.fields ?? [{ path: "", message: error.message }]) {
-        const control = controls.find(({ name }) => path === name || path.startsWith(`${name}.`));
+        const control = controls().find(({ name }) => path === name || path.startsWith(`${name}.`));
         if (control) mark(control, message);
         else general.append(`${path && `${path}: `}${message}\n`);
       }

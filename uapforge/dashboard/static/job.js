@@ -5,6 +5,7 @@ import { button, field, fill, h, link, percent, status } from "./dom.js";
 const DOWNLOADS = [
   ["δ (.npy)", "/perturbation", "perturbation.npy"],
   ["δ (safetensors)", "/perturbation?format=safetensors", "perturbation.safetensors"],
+  ["δ's origin (JSON)", "/origin", "origin.json"],
   ["Curve (CSV)", "/curve?format=csv", "curve.csv"],
   ["Job (JSON)", "", "job.json"],
   ["Report (HTML)", "/report", "report.html"],
@@ -41,10 +42,10 @@ export async function jobPage(view, signal, id) {
 
   const downloads = (count) => h("div", { class: "actions" }, DOWNLOADS.slice(0, count).map(([text, path, name]) => button(text, () => save(`jobs/${id}${path}`, name))));
   const again = h("p", {}, link(`/new/${id}`, "Change the spec and submit it again"));
-  if (job.result) return fill(view, heading(), downloads(5), await report(`jobs/${id}`), photoTrial(job, signal), again);
+  if (job.result) return fill(view, heading(), downloads(6), await report(`jobs/${id}`), photoTrial(job, signal), again);
   if (job.error) return fill(view, heading(), h("p", { class: "note failed" }, job.error.message), again);
   const kept = job.progress?.step > 0;
-  fill(view, heading(), h("p", {}, kept ? "It kept its δ and curve so far. They have not been scored." : "It had not taken a step."), kept && [downloads(4), live], again);
+  fill(view, heading(), h("p", {}, kept ? "It kept its δ and curve so far. They have not been scored." : "It had not taken a step."), kept && [downloads(5), live], again);
   if (kept) await draw();
 }
 
@@ -65,7 +66,7 @@ function photoTrial(job, signal) {
     try {
       fill(answer, "Uploading…");
       const { name } = await upload("dataset", `photo-${session.caller.name}`.slice(0, 100), file);
-      let trial = await post("jobs", { model: job.spec.model, dataset: name, perturbation: job.id, priority: 10, tags: ["photo"] });
+      let trial = await post("jobs", { model: job.spec.model, dataset: name, perturbation: job.id, task: "single_label", priority: 10, tags: ["photo"] });
       await keepFresh(signal, 0.4, async () => {
         fill(answer, describe((trial = await get(`jobs/${trial.id}`))));
         return trial.finished_at;

@@ -8,7 +8,13 @@ function columns(job) {
   const { model, dataset, prior, tags } = job.spec;
   const words = Array.isArray(tags) ? tags : Object.entries(tags).map((pair) => pair.join("="));
   const running = job.status === "running" && h("progress", { value: job.progress?.fraction ?? 0, "aria-label": "Progress" });
-  return [link(`/job/${job.id}`, job.id.slice(0, 8)), status(job.status), model, dataset, prior.type, words.join(", "), running || h("span", { class: "id" }, percent(job.result?.fooling_rate))];
+  return [link(`/job/${job.id}`, job.id.slice(0, 8)), status(job.status), model, dataset, prior.type, words.join(", "), running || rate(job)];
+}
+
+function rate({ result, processing }) {
+  if (!result) return "";
+  const partial = result.diagnostics.some((each) => (each.code ?? each) === "partial_perturbation");
+  return [h("span", { class: "id" }, percent(result.fooling_rate)), h("span", { class: "muted" }, ` ${processing}`, partial && " by a partial δ")];
 }
 
 export async function jobsPage(view, signal) {

@@ -1,0 +1,96 @@
+"""Finds a network's weights in a training checkpoint, among wrappers, copies and the trainer's own state."""
+
+import argparse
+import re
+from collections import Counter
+from collections.abc import Collection, Iterator, Mapping
+from pathlib import Path
+
+import safetensors.torch
+import torch
+from torch import Tensor
+
+from uapforge.errors import InputError, sample_of
+
+Weights = dict[str, Tensor]
+_WRAPPERS = re.compile(r"(?:^|(?<=\.))(?:(?:module|_orig_mod)\.)+")
+"""What DataParallel and torch.compile put into names."""
+_TOP = "."
+
+
+def read(file: Path) -> Weights:
+    """Every tensor, under the keys that lead to it, joined by dots."""
+    try:
+        if file.suffix == ".safetensors":
+            content: object = safetensors.torch.load_file(file)
+        else:
+            with torch.serialization.safe_globals([argparse.Namespace]):
+                content = torch.load(file, map_location="cpu", weights_only=True)
+    except Exception as error:  # the unpickler fails in many ways on a file that is no checkpoint
+        raise InputError(
+            f"{file.name} cannot be read without running code, or is no checkpoint ({type(error).__name__}); "
+            "save `model.state_dict()` with torch.save, or export the model to ONNX"
+        ) from error
+    tensors = dict(_flattened(content, ""))
+    unwrapped = {_WRAPPERS.sub("", key): tensor for key, tensor in tensors.items()}
+    if not tensors:
+        raise InputError(f"{file.name} holds no state dict")
+    return unwrapped if len(unwrapped) == len(tensors) else tensors
+
+
+def _flattened(content: object, prefix: str) -> Iterator[tuple[str, Tensor]]:
+    for key, value in content.items() if isinstance(content, Mapping) else ():
+        yield from [(f"{prefix}{key}", value)] if isinstance(value, Tensor) else _flattened(value, f"{prefix}{key}.")
+
+
+def choose(tensors: Weights, wanted: Collection[str], given: str | None) -> str:
+    """The prefix under which `wanted` keys are: the one `given`, or the only one that has them."""
+    counts = Counter(key[:start] for key in tensors for start in _starts(key) if key[start:] in wanted)
+    most = max(counts.values(), default=0)
+    fitting = {prefix.removesuffix(".") or _TOP: prefix for prefix, count in counts.items() if count >= 0.9 * most}
+    if given is not None:
+        meant = [name for name in fitting if name == given] or [n for n in fitting if n.endswith(f".{given}")]
+        if len(meant) == 1:
+            return fitting[meant[0]]
+        raise InputError(f"there are no such weights as {given!r}; set --weights to one of: {sample_of(fitting, 20)}")
+    first, *others = fitting.values() or [""]
+    if any(not _equal(under(tensors, first), under(tensors, other), wanted) for other in others):
+        raise InputError(
+            f"the checkpoint holds several sets of weights; set --weights to the one you ship: {sample_of(fitting, 20)}"
+        )
+    return first
+
+
+def _starts(key: str) -> list[int]:
+    return [0, *(dot.end() for dot in re.finditer(r"\.", key))]
+
+
+def under(tensors: Weights, prefix: str) -> Weights:
+    return {key.removeprefix(prefix): tensor for key, tensor in tensors.items() if key.startswith(prefix)}
+
+
+def _equal(one: Weights, other: Weights, keys: Collection[str]) -> bool:
+    return all(torch.equal(one[key], other[key]) for key in keys if key in one and key in other)
+
+
+def check_no_layer_is_lost(left_out: Weights, prefix: str, kept: Weights) -> None:
+    """A loss's class weights are no part of a model's answers, but a layer may be. A copy of the model is not."""
+    layers = [
+        key
+        for key, tensor in left_out.items()
+        if key.endswith("weight")
+        and (tensor.ndim > 1 or key.removesuffix("weight") + "bias" in left_out)
+        and not any(key[start:] in kept and torch.equal(kept[key[start:]], tensor) for start in _starts(key))
+    ]
+    if layers:
+        raise InputError(
+            f"the checkpoint has layers that the architecture lacks: {sample_of(layers)}. If the model's answers do "
+            f"not pass through them, say so with --weights {prefix.removesuffix('.') or _TOP}"
+        )
+
+
+def class_count(weights: Weights) -> int | None:
+    """The outputs of the head, which by convention has one of a few names and comes last."""
+    matrices = {key: tensor for key, tensor in weights.items() if key.endswith("weight") and tensor.ndim >= 2}
+    heads = [key for key in matrices if {"fc", "head", "heads", "classifier", "linear"} & {*key.split(".")}]
+    return len(matrices[(heads or list(matrices))[-1]]) if matrices else None
