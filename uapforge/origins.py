@@ -4,14 +4,13 @@ import base64
 import hashlib
 import json
 from pathlib import Path
-from typing import Any
 
 import numpy as np
 import safetensors
 from numpy.typing import NDArray
 
 from uapforge import perturbations
-from uapforge.errors import InputError, parsed
+from uapforge.errors import InputError, Model, parsed
 from uapforge.perturbations import Delta
 from uapforge.results import Origin, Result
 
@@ -74,11 +73,12 @@ def read(path: Path, delta: Delta) -> Origin | None:
     return found if found and found.delta == sha256_of(delta) else None
 
 
-def _parsed(kind: Any, text: str | bytes, source: str) -> Any:
+def _parsed(kind: type[Model], text: str | bytes, source: str) -> Model:
     try:
-        return parsed(kind, json.loads(text), source)
-    except json.JSONDecodeError as error:
+        values = json.loads(text)
+    except (ValueError, RecursionError) as error:
         raise InputError(f"{source} does not say in valid JSON where δ came from: {error}") from None
+    return parsed(kind, values, source)
 
 
 def bound_to(origin: Origin, delta: Delta) -> Origin:

@@ -96,6 +96,7 @@ CONTAINERS = {
         f, table("\ufeffMy labels;\r\n;\r\n File Name ; LABEL", " IMAGES\\{n}.PNG ; {name} \r\n;", "\r\n")
     ),
     "csv without a header": lambda f: with_table(f, table("", "{n}\t{label}.0")),
+    "csv from numpy.savetxt": lambda f: with_table(f, table(row="{n}.png,{label:.18e}")),
     "csv in another order": lambda f: with_table(f, table("id,label,note,path", '7,{label},"a, b",{n}.png')),
 }
 

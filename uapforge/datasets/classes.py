@@ -15,7 +15,7 @@ _Pair = tuple[str | None, int | None]
 
 
 def _folded(name: str) -> str:
-    return re.sub(r"(?<=\S)[\s_-]+", " ", unicodedata.normalize("NFC", name).strip()).casefold()
+    return re.sub(r"(?<=\S)[\s_-]+", " ", unicodedata.normalize("NFKC", name).strip()).casefold()
 
 
 class Classes:
@@ -66,8 +66,9 @@ class Classes:
         return next(iter(matches), None)
 
     def _numbered(self, label: str | None, index: int | None) -> int | None:
-        if number := re.fullmatch(r"(\d{1,9})([.,]0+)?", (label or "").strip()):
-            index = int(number[1])
+        if number := re.fullmatch(r"\d{1,9}([.,]\d{1,20})?([eE]\+?\d\d?)?", (label or "").strip()):  # as savetxt writes
+            value = float(number[0].replace(",", "."))
+            index = int(value) if value.is_integer() else index
         return index if index is not None and index < self.count else None
 
     def match(self, labels: Sequence[str | None], indices: Sequence[int | None]) -> NDArray[np.int64] | None:

@@ -99,11 +99,13 @@ def _values(group: Sequence[Listing], column: str, positions: Mapping[Entry, int
         rows = zip(table.lines, table.columns[listing.file_column], listing.images, table.columns[column], strict=True)
         for line, name, images, value in rows:
             here, problem = [positions[image] for image in images if image in positions], None
-            if not images:
+            if name is None:
+                name, problem = listing.file_column, "is empty; name an image or remove the row"
+            elif not images:
                 problem = "is not among the images; give its path from the table"
             elif len(here) > 1:
                 problem = f"could be any of {len(here)} files; give its path from the table"
-            elif here and value is None:
+            elif here and value in (None, ""):
                 problem = "has no label; give one or remove the row"
             elif here and values[here[0]] not in (None, value):
                 problem = "has two different labels; keep one"

@@ -1,6 +1,7 @@
 """Training, validation and test splits, in the names of folders, files and arrays, or in a column."""
 
 import re
+import unicodedata
 from collections import Counter
 from collections.abc import Iterable, Sequence
 
@@ -21,7 +22,7 @@ _COLUMNS = ("subset", "set", "partition", "usage", "dataset")
 
 def split_in(name: str) -> str | None:
     """The split that a name speaks of, nearest its end."""
-    words = _WORD.findall(name)
+    words = _WORD.findall(unicodedata.normalize("NFKC", name))
     return _SPLITS[words[-1].lower()] if words else None
 
 
