@@ -85,9 +85,21 @@ EVIDENT = {
     ),
     "train.csv": lambda f: written(flat(f / "images").parent, {"train.csv": table(row="{n}.png,{label}")}),
     "a Parquet table of files": lambda f: written(
-        flat(f), {"a.parquet": {"path": [f"{n}.png" for n in range(12)], "label": LABELS}}
+        flat(f), {"metadata.parquet": {"path": [f"{n}.png" for n in range(12)], "label": LABELS}}
     ),
     "labels named for a split": lambda f: written(f, {"images.npy": IMAGES, "test_labels.npy": LABELS}),
+    "paths from another machine": lambda f: with_table(f, table(row="C:\\data\\images\\{n}.png,{label}")),
+    "the ends of paths": lambda f: written(
+        toy.write_class_folders(f / "all", IMAGES, LABELS).parent, {"labels.csv": table(row="{name}/{n},{label}")}
+    ),
+    "a title with a usual word": lambda f: with_table(f, table("Target,ResNet-50\nfilename,label")),
+    "names beside numbers from 1": lambda f: with_table(
+        f, "filename,class_id,class_name\n" + "".join(f"{n}.png,{k + 1},{NAMES[n]}\n" for n, k in enumerate(LABELS))
+    ),
+    "predictions beside class folders": lambda f: written(
+        toy.write_class_folders(f, IMAGES, LABELS), {"predictions.csv": table(row="{n}.png,down")}
+    ),
+    "labels as bytes": lambda f: npz(f, images=IMAGES, labels=np.array(NAMES, "S")),
     "ClassLabel": lambda f: written(f, {"a.parquet": with_class_label("kind", 3 - LABELS, toy.CLASSES[::-1])}),
     "an .npz in a folder": lambda f: npz(f, images=IMAGES, labels=LABELS).parent,
     "a folder inside each class": lambda f: toy.write_class_folders(
@@ -122,7 +134,7 @@ BOTH = np.concatenate([IMAGES, OTHERS])
 TEST = {"split": "test"}
 AMBIGUOUS = {
     "split folders": (split_folders, TEST),
-    "splits inside classes": (lambda f: split_folders(f, "{}/seg_train", "{}/Testing"), TEST),
+    "splits inside classes": (lambda f: split_folders(f, "{}/seg_train", "{}/seg_test"), TEST),
     "split folders of arrays": (
         lambda f: written(
             f,
@@ -194,6 +206,57 @@ AMBIGUOUS = {
         ),
         TEST,
     ),
+    "a table in each split, with names repeated": (
+        lambda f: (
+            flat(f / "train/images", OTHERS)
+            and written(
+                flat(f / "test/images").parents[1],
+                {"test/labels.csv": table(row="{n}.png,{label}"), "train/labels.csv": "filename,label\n0.png,3\n"},
+            )
+        ),
+        TEST,
+    ),
+    "a column of splits that divides a folder": (
+        lambda f: (
+            flat(f / "test", IMAGES[:1], 99)
+            and written(
+                flat(f / "train", BOTH).parent,
+                {
+                    "labels.csv": table("filename,label,Data Set", "{n}.png,{label},valid")
+                    + rows_of_others("{n}.png,{label},train")
+                },
+            )
+        ),
+        {"split": "val"},
+    ),
+    "two test splits": (lambda f: split_folders(f, "test_corrupted/{}", "test_clean/{}"), {"split": "test_clean"}),
+    "splits in camel case": (lambda f: split_folders(f, "TrainImages/{}", "TestImages/{}"), TEST),
+    "a Parquet shard a split, by a column": (
+        lambda f: written(
+            f,
+            {
+                "0.parquet": {"image": cells(OTHERS), "label": OTHER_LABELS, "split": ["train"] * 8},
+                "1.parquet": {"image": cells(IMAGES), "label": LABELS, "split": ["test"] * 12},
+            },
+        ),
+        TEST,
+    ),
+    "one-hot columns": (
+        lambda f: written(
+            flat(f),
+            {
+                "_classes.csv": f"filename,{','.join(toy.CLASSES)},width\n"
+                + "".join(f"{n}.png,{','.join(map(str, np.eye(4, dtype=int)[k]))},32\n" for n, k in enumerate(LABELS))
+            },
+        ),
+        {"labels_from": "one-hot"},
+    ),
+    "a table that contradicts the folders": (
+        lambda f: written(
+            toy.write_class_folders(f, IMAGES, LABELS, toy.CLASSES[::-1]), {"train.csv": table(row="{n}.png,{name}")}
+        ),
+        {"labels_from": "label"},
+    ),
     "row numbers like file names": (
         lambda f: with_table(
             f, "id,img,label\n" + "".join(f"{(n + 1) % 12},{n}.png,{k}\n" for n, k in enumerate(LABELS))
@@ -252,8 +315,36 @@ def test_a_choice_that_the_dataset_does_not_offer_is_refused(tmp_path, load, cho
         load(npz(tmp_path, images=IMAGES, labels=LABELS), **choices)
 
 
-def test_one_class_called_train_is_no_split(tmp_path, load):
-    names = ["bus", "car", "train", "van"]
+@pytest.mark.parametrize(
+    ("write", "option"),
+    [
+        (lambda f: written(flat(f), {"sample_submission.csv": table(row="{n}.png,0")}), "labels_from"),
+        (lambda f: written(flat(f), {"labels.csv": table("id,filename,label", "{n},1{n}.jpg,{label}")}), "images_from"),
+        (lambda f: written(f, {"b/images.npy": IMAGES, "a/labels.npy": LABELS}), "labels_from"),
+        (lambda f: npz(f, images=IMAGES, classes=NAMES), "labels_from"),
+    ],
+)
+def test_what_only_happens_to_fit_is_not_taken_without_asking(tmp_path, load, write, option):
+    with pytest.raises(ChoiceError, match=option):
+        load(write(tmp_path))
+
+
+def test_one_table_does_not_label_the_same_names_in_two_splits(tmp_path, load):
+    flat(tmp_path / "train"), flat(tmp_path / "test", IMAGES[::-1])
+    with pytest.raises(InputError, match="could be any of 2 files"):
+        load(written(tmp_path, {"labels.csv": table(row="{n}.png,{label}")}), split="test")
+
+
+def test_a_damaged_or_huge_file_beside_sound_images_is_only_named(tmp_path, load):
+    files = {"cache.npz": "junk", "embeddings.csv": "filename" + ",x" * 2048 + "\n0.png" + ",1" * 2048}
+    dataset = load(written(toy.write_class_folders(tmp_path / "test", IMAGES, LABELS).parent, files), split="test")
+    assert contents(dataset) == EXPECTED and named(dataset) == list(files)
+
+
+@pytest.mark.parametrize(
+    "names", [["bus", "car", "train", "van"], ["bullet train", "freight_train", "test tube", "van"]]
+)
+def test_classes_with_a_splits_word_are_no_splits(tmp_path, load, names):
     assert contents(load(toy.write_class_folders(tmp_path, IMAGES, LABELS, names)), Classes(4, names)) == EXPECTED
 
 

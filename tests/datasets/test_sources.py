@@ -151,7 +151,7 @@ def test_a_corrupt_image_is_named_and_repeats_are_counted(tmp_path, load):
         (table() + "images/gone.png,1\n", "line 14: 'images/gone.png' is not among"),
         (table() + "images/0.png,3\n", "line 14: .* two different labels"),
         (table(row="images/{n}.png,"), "line 2: .* has no label"),
-        (table("a,b,c", "x,{n}.jpeg,{name}"), "no column of labels.csv names the image files"),
+        (table("a,b,c", "x,{n}.jpeg,{name}"), "line 2: '0.jpeg' is not among the images, nor is any other"),
     ],
 )
 def test_a_faulty_table_names_its_line(tmp_path, load, text, message):

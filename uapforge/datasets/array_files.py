@@ -23,7 +23,7 @@ _CIFAR_RECORD = 1 + 3 * 32 * 32
 
 
 def _key(file: Entry) -> str:
-    return labels.plain(splits.without_split(file.stem))
+    return splits.plain(splits.without_split(file.stem))
 
 
 def _load(file: Entry) -> NDArray[Any]:
@@ -58,23 +58,26 @@ def read_npy_files(files: Sequence[Entry], others: Sequence[Entry], account: Acc
         if not arrays.are_images(images):
             raise InputError(f"{file.name} must be N×H×W×C, N×C×H×W or N×H×W numbers, not {images.shape}")
         near = [other for other in others if not split or splits.split_in(other.name) in (None, split)]
-        beside = [other for other in near if other.folders == file.folders] or near
-        names = next((other for other in (*beside, *near) if _holds_class_names(other)), None)
-        found = {other: _labelling(other, len(images)) for other in beside if other != names}
+        beside = [other for other in near if other.folders == file.folders]
+        names = next((other for other in (*beside, *near) if _holds_class_names(other, len(images))), None)
+        found = {other: _labelling(other, len(images), bool(beside)) for other in beside or near if other != names}
         chosen = labels.choose_labels([each for each in found.values() if each], account)
         account.settled.update(other for other, each in found.items() if each)
         classes = None
         if names:
             account.settled.add(names)
-            classes = _load(names).astype(str).ravel().tolist()
+            classes = arrays.texts(_load(names))
         yield from arrays.read_arrays(images, chosen.labels if chosen else None, classes, f"{file.name} row")
 
 
-def _holds_class_names(file: Entry) -> bool:
-    return _key(file) in _CLASS_KEYS and _load(file).dtype.kind in "US"
+def _holds_class_names(file: Entry, images: int) -> bool:
+    """Each once: an array with a name for every image holds labels."""
+    if _key(file) not in _CLASS_KEYS or (names := _load(file)).dtype.kind not in "US":
+        return False
+    return len(names) != images or len(np.unique(names)) == images
 
 
-def _labelling(file: Entry, count: int) -> Labelling | None:
+def _labelling(file: Entry, count: int, beside_images: bool) -> Labelling | None:
     name = "label" if _key(file) in _LABEL_KEYS else _key(file)
     try:
         found = labels.of_column(name, arrays.flat_labels(_load(file), count))
@@ -82,7 +85,7 @@ def _labelling(file: Entry, count: int) -> Labelling | None:
         if not labels.says_labels(name):
             return None
         found = replace(labels.of_column(name, []), fault=f"{file.name}: {error}")
-    return replace(found, name=file.name.removesuffix(".npy"))
+    return replace(found, name=file.name.removesuffix(".npy"), sure=found.sure and beside_images)
 
 
 def _of_chosen_split(files: Sequence[Entry], account: Account) -> list[Entry]:

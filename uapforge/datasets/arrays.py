@@ -68,6 +68,10 @@ def _scale_to_levels(images: NDArray[Any]) -> float:
     raise InputError(f"integer images must lie in [0, 255], but these span [{low:g}, {high:g}]")
 
 
+def texts(array: NDArray[Any]) -> list[str]:
+    return [each.decode(errors="replace") if isinstance(each, bytes) else each for each in array.ravel().tolist()]
+
+
 def flat_labels(labels: NDArray[Any], count: int) -> list[Label]:
     """From indices, N×1, one-hot rows or names."""
     if labels.ndim == 2 and labels.shape[1] > 1 and labels.dtype.kind in "fiub":
@@ -78,7 +82,7 @@ def flat_labels(labels: NDArray[Any], count: int) -> list[Label]:
         raise InputError(f"there are {count:,} images, but labels of shape {labels.shape}")
     labels = labels.reshape(count)
     if labels.dtype.kind in "US":
-        return list(labels.astype(str).tolist())
+        return list(texts(labels))
     if labels.dtype.kind not in "fiub" or not np.all(np.isfinite(labels) & (labels % 1 == 0)):
         raise InputError("labels must be whole numbers, one-hot rows or class names")
     return list(labels.astype(np.int64).tolist())

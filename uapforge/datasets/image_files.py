@@ -1,10 +1,11 @@
 """Image files, labelled by the folders that they are in or by tables beside them."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from itertools import compress
 
 from uapforge.datasets import labels, listings, splits
 from uapforge.datasets.account import Account
+from uapforge.datasets.finder import Finder
 from uapforge.datasets.items import Entry, Item
 from uapforge.datasets.labels import Labelling
 from uapforge.datasets.listings import Listing
@@ -16,17 +17,11 @@ LONE_FOLDER = "folder:"
 
 def read_image_files(images: Sequence[Entry], tables: Sequence[Entry], account: Account) -> Iterator[Item]:
     account.settled.update(images)
-    listed = listings.read_listings(tables, images, account)
-    by_folder = splits.splits_of_folders(images)
-    if by_folder:
-        images = list(compress(images, splits.in_chosen_split(by_folder, "images", account)))
-        split = account.understood["split"]
-        # Numbered files repeat their names in each split, so another split's table would seem to label these.
-        listed = [each for each in listed if split == "all" or splits.split_in(each.table.file.stem) in (None, split)]
-    else:
-        images = _of_split_by_table(images, listed, account)
+    by_folder = dict(zip(images, splits.splits_of_folders(images) or _lone_split(images, account), strict=False))
+    listed = list(listings.read_listings(tables, Finder(images, by_folder), account)) if tables else []
+    images = _of_chosen_split(images, by_folder, listed, account)
     levels = _folder_levels(images)
-    chosen = labels.choose_labels([*levels, *listings.labellings(listed, images)], account)
+    chosen = labels.choose_labels([*levels, *listings.labellings(listed, images, account)], account)
     if not chosen:
         only, *others = {image.folders for image in images}
         is_split = by_folder and splits.split_in(only[-1] if only else "")
@@ -41,12 +36,27 @@ def read_image_files(images: Sequence[Entry], tables: Sequence[Entry], account: 
             yield labels.labelled(image.name, image.path, value)
 
 
-def _of_split_by_table(images: Sequence[Entry], listed: Sequence[Listing], account: Account) -> Sequence[Entry]:
-    by_table = {image: split for listing in listed for image, split in listing.splits() if split}
-    if len(set(by_table.values())) < 2 and not (by_table and account.choices.split):
-        return images
-    account.skip((image for image in images if image not in by_table), "in no split that a table lists")
-    return list(compress(by_table, splits.in_chosen_split(list(by_table.values()), "images", account)))
+def _lone_split(images: Sequence[Entry], account: Account) -> list[str | None]:
+    """A single folder such as `test` is a split if the user takes it for one."""
+    words = {splits.split_in("/".join(image.folders)) for image in images} if account.choices.split else set()
+    return [*words] * len(images) if len(words) == 1 else []
+
+
+def _of_chosen_split(
+    images: Sequence[Entry], by_folder: Mapping[Entry, str | None], listed: Sequence[Listing], account: Account
+) -> list[Entry]:
+    """Tables go before folders, as they may divide one. An image is in each split whose table lists it."""
+    pairs = [
+        (row[0], split)
+        for each in listed
+        for row, split in zip(each.images, each.splits, strict=True)
+        if split and len(row) == 1
+    ]
+    told = len({split for _, split in pairs}) > 1 or (account.choices.split and not any(by_folder.values()))
+    in_tables = dict(pairs) if told else {}
+    members = [*dict.fromkeys(pairs if told else ()), *((i, by_folder.get(i)) for i in images if i not in in_tables)]
+    chosen = splits.in_chosen_split([split for _, split in members], "images", account)
+    return list(dict.fromkeys(image for image, _ in compress(members, chosen)))
 
 
 def _folder_levels(images: Sequence[Entry]) -> list[Labelling]:

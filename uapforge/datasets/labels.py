@@ -7,7 +7,7 @@ from typing import Any
 
 from uapforge.datasets.account import Account
 from uapforge.datasets.items import Item, Skipped
-from uapforge.datasets.splits import without_split
+from uapforge.datasets.splits import plain, without_split
 from uapforge.errors import InputError
 
 Label = int | str | None
@@ -34,11 +34,6 @@ class Labelling:
     """Of its labels, where the name does not tell what they are."""
 
 
-def plain(name: str) -> str:
-    """A column's name without its case, spaces and punctuation."""
-    return re.sub(r"[\W_]", "", name).lower()
-
-
 def says_labels(name: str) -> bool:
     return plain(name) in (*_DOCUMENTED, *_USUAL)
 
@@ -49,16 +44,17 @@ def of_column(name: str, values: Sequence[Any], is_class: bool = False) -> Label
     rank = 0 if plain(name) in _DOCUMENTED else 1 if says_labels(name) else LIKELY + (not sure)
     labels = [int(v) if isinstance(v, bool) or (isinstance(v, float) and v.is_integer()) else v for v in values]
     if odd := [value for value in labels if not isinstance(value, Label)][:1]:
-        fault = f"{name!r} must hold one class an image, not {odd[0]!r:.60}; multi-label data is not supported"
+        fault = f"{name!r} must hold one class an image, not {odd[0]!r:.60}"
+        fault += "; multi-label data is not supported" * isinstance(odd[0], list)
         return Labelling(name, [], rank, sure, fault)
     return Labelling(name, labels, rank, sure)
 
 
 def choose_labels(found: Sequence[Labelling], account: Account) -> Labelling | None:
-    """The only likely one, or the first of several that group the images alike; anything else is asked."""
+    """The only likely one, or of several that agree, one with names; anything else is asked."""
     best = min((labelling.rank for labelling in found), default=0)
-    rivals = [labelling for labelling in found if labelling.rank == best]
-    settled = rivals and rivals[0].sure and all(_group_alike(rivals[0], other) for other in rivals[1:])
+    rivals = sorted((each for each in found if each.rank == best), key=lambda each: _are_numbers(each.labels))
+    settled = rivals and rivals[0].sure and all(_agree(rivals[0], other) for other in rivals[1:])
     evident = rivals[0].name if settled else None if found else "none"
     values = {each.name: (*each.name.split(":"), without_split(each.name)) for each in found}
     doubt = "more than one thing could be the labels" if len(rivals) > 1 else "nothing says where the labels are"
@@ -71,10 +67,16 @@ def choose_labels(found: Sequence[Labelling], account: Account) -> Labelling | N
     return chosen
 
 
-def _group_alike(one: Labelling, other: Labelling) -> bool:
-    """As a class's name and its number do."""
+def _are_numbers(labels: Sequence[Label]) -> bool:
+    return all(re.fullmatch(r"[\d.]+", str(label)) for label in set(labels) - {None})
+
+
+def _agree(one: Labelling, other: Labelling) -> bool:
+    """They are the same, or one has the names of the classes that the other numbers."""
     pairs = {pair for pair in zip(one.labels, other.labels, strict=False) if None not in pair}
-    return bool(pairs) and len(pairs) == len({a for a, _ in pairs}) == len({b for _, b in pairs})
+    if _are_numbers(one.labels) != _are_numbers(other.labels):
+        return 0 < len(pairs) == len({a for a, _ in pairs}) == len({b for _, b in pairs})
+    return bool(pairs) and all(plain(str(a)).lstrip("0") == plain(str(b)).lstrip("0") for a, b in pairs)
 
 
 def labelled(name: str, content: Any, label: Label, classes: Sequence[str] | None = None) -> Item:

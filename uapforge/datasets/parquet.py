@@ -2,8 +2,9 @@
 
 import contextlib
 import json
+import re
 from collections.abc import Iterator, Sequence
-from itertools import compress
+from itertools import compress, islice
 from typing import Any
 
 import pyarrow as pa
@@ -44,30 +45,66 @@ def read_columns(shard: Entry) -> dict[str, list[Any]]:
 
 def read_parquet(shards: Sequence[Entry], account: Account) -> Iterator[Item]:
     account.settled.update(shards)
-    shards = list(compress(shards, splits.in_chosen_split([splits.split_in(s.name) for s in shards], "files", account)))
+    shards = _of_chosen_folder(shards, account)
     limits.check_image_count(sum(map(image_count, shards)))
-    for shard in shards:
-        columns = read_columns(shard)
-        with _opened(shard) as file:
-            yield from _read(shard.name, file, columns, account)
+    columns = [read_columns(shard) for shard in shards]
+    by_file = _splits_of(shards)
+    by_row = [
+        _take_splits(each) or [split] * image_count(s) for s, each, split in zip(shards, columns, by_file, strict=True)
+    ]
+    wanted = iter(splits.in_chosen_split([split for rows in by_row for split in rows], "rows", account))
+    for shard, own, rows in zip(shards, columns, by_row, strict=True):
+        if any(kept := list(islice(wanted, len(rows)))):
+            with _opened(shard) as file:
+                yield from _read(shard.name, file, own, kept, account)
 
 
-def _read(name: str, file: pq.ParquetFile, columns: dict[str, list[Any]], account: Account) -> Iterator[Item]:
-    schema, count = file.schema_arrow, file.metadata.num_rows
+def _of_chosen_folder(shards: Sequence[Entry], account: Account) -> Sequence[Entry]:
+    """Folders may hold parts of one dataset, or its configurations."""
+    folders = [splits.without_split("/".join(shard.folders)) or "." for shard in shards]
+    if len(set(folders)) == 1:
+        return shards
+    chosen = account.choose(
+        "images_from", dict.fromkeys((*folders, "all"), ()), None, "Parquet files lie in several folders"
+    )
+    kept = [chosen in (folder, "all") for folder in folders]
+    account.unused += [Skipped(shard.name, "not chosen") for shard, keep in zip(shards, kept, strict=True) if not keep]
+    return list(compress(shards, kept))
+
+
+def _splits_of(shards: Sequence[Entry]) -> list[str | None]:
+    """By the name before a shard's number, as in `test_clean-00000-of-00002`, or else by its folder."""
+    stems = [re.sub(r"[-_.](part[-_]?)?\d.*", "", shard.stem) for shard in shards]
+    if not any(map(splits.split_in, stems)):
+        return splits.splits_of_folders(shards) or [splits.split_in(shard.name) for shard in shards]
+    named = splits.splits_named(stems)
+    return [named[stem] for stem in stems]
+
+
+def _take_splits(columns: dict[str, list[Any]]) -> list[str | None] | None:
+    """Removes the column of splits, if there is one."""
+    for name, cells in columns.items():
+        if found := splits.splits_of_column(name, cells):
+            del columns[name]
+            return found
+    return None
+
+
+def _read(
+    name: str, file: pq.ParquetFile, columns: dict[str, list[Any]], kept: list[bool], account: Account
+) -> Iterator[Item]:
+    schema = file.schema_arrow
     found = _image_columns(schema)
-    named = [column for column in found if labels.plain(column) in ("image", "img")] or found
+    named = [column for column in found if splits.plain(column) in ("image", "img")] or found
     doubt = f"more than one column of {name} holds images"
     image = account.choose("images_from", dict.fromkeys(found, ()), named[0] if len(named) == 1 else None, doubt)
-    others = [column for column in schema.names if column != image and column not in columns]
-    account.unused += [Skipped(column, "another column") for column in others]
-    wanted = [True] * count
-    for column in [column for column, cells in columns.items() if splits.is_split_column(column, cells)]:
-        wanted = splits.in_chosen_split(list(map(splits.split_of_cell, columns.pop(column))), "rows", account)
+    bulky = [field.name for field in schema if _is_bulky(field.type) and field.name not in (image, *columns)]
+    account.unused += [Skipped(column, "another column") for column in bulky]
     classes = _class_names(schema)
     chosen = labels.choose_labels([labels.of_column(c, cells, c in classes) for c, cells in columns.items()], account)
-    values, own = (chosen.labels, classes.get(chosen.name)) if chosen else ([None] * count, None)
+    values, own = (chosen.labels, classes.get(chosen.name)) if chosen else ([None] * len(kept), None)
     cells = (cell for batch in file.iter_batches(64, columns=[image]) for cell in batch[0].to_pylist())
-    for row, cell in compress(enumerate(cells), wanted):
+    for row, cell in compress(enumerate(cells), kept):
         content, label = cell["bytes"] if isinstance(cell, dict) else cell, values[row]
         # Hugging Face marks an unlabelled split with -1.
         yield labels.labelled(f"{name} row {row}", content or b"", None if label == -1 else label, own)
@@ -75,7 +112,7 @@ def _read(name: str, file: pq.ParquetFile, columns: dict[str, list[Any]], accoun
 
 def _class_names(schema: pa.Schema) -> dict[str, list[str]]:
     """Of each `ClassLabel` column."""
-    features = json.loads((schema.metadata or {}).get(b"huggingface", b"{}")).get("info", {}).get("features", {})
+    features = json.loads((schema.metadata or {}).get(b"huggingface", b"{}")).get("info", {}).get("features") or {}
     return {name: each["names"] for name, each in features.items() if isinstance(each, dict) and "names" in each}
 
 

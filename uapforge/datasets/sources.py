@@ -37,7 +37,7 @@ def read_source(path: Path, scratch: Path, account: Account) -> Iterator[Item]:
     files = list(_entries(path, scratch, account))
     sources = _sources(files)
     if not sources:
-        found = sample_of(file.name for file in files) or "nothing"
+        found = sample_of([file.name for file in files] + [entry.name for entry in account.skipped]) or "nothing"
         raise InputError(f"found no images, only {found}; give {_FORMS}. Stack arrays of single images into one")
     source = _chosen(sources, account)
     for other in sources:
@@ -54,7 +54,7 @@ def read_source(path: Path, scratch: Path, account: Account) -> Iterator[Item]:
             continue
         if _DOCUMENT.fullmatch(file.file_name):
             account.unused.append(Skipped(file.name, "a document"))
-        elif split != "all" and splits.split_in(file.name) not in (None, split):
+        elif split != "all" and splits.split_in(file.name) not in (None, splits.split_in(split)):
             account.unused.append(Skipped(file.name, "of another split"))
         else:
             account.skip([file], "neither images nor their labels, in any form that is read")
@@ -76,11 +76,22 @@ def _entries(path: Path, scratch: Path, account: Account) -> Iterator[Entry]:
         elif not file.is_file():
             account.skipped.append(Skipped(name, "a broken link, or no plain file"))
         elif file.suffix.lower() == ".npz":
-            (members := scratch / str(number)).mkdir()
-            archives.unpack(file, members)
-            yield from (Entry(f"{name[:-4]}/{each.name}", each) for each in archives.files_under(members))
+            yield from _arrays_in(Entry(name, file), scratch / str(number), account)
         else:
             yield Entry(name, file)
+
+
+def _arrays_in(npz: Entry, scratch: Path, account: Account) -> list[Entry]:
+    """A lone array without a name goes by its file's."""
+    scratch.mkdir()
+    try:
+        archives.unpack(npz.path, scratch)
+    except InputError as error:
+        account.skip([npz], str(error))
+        return []
+    files, name = list(archives.files_under(scratch)), npz.name[:-4]
+    unnamed = [file.name for file in files] == ["arr_0.npy"]
+    return [Entry(f"{name}.npy" if unnamed else f"{name}/{file.name}", file) for file in files]
 
 
 def _single_file(path: Path) -> Entry | None:
@@ -101,15 +112,15 @@ def _single_file(path: Path) -> Entry | None:
 
 
 def _sources(files: Sequence[Entry]) -> list[_Source]:
-    images, listings, batches, other_arrays = (list[Entry]() for _ in range(4))
-    arrays, shards = defaultdict[str, list[Entry]](list), defaultdict[str, list[Entry]](list)
+    images, listings, shards, batches, other_arrays = (list[Entry]() for _ in range(5))
+    arrays = defaultdict[str, list[Entry]](list)
     for file in files:
         suffix = "." + file.file_name.rpartition(".")[2].lower()
         if suffix == ".npy":
             key = splits.without_split(file.name[:-4]) or "images"
             (arrays[key] if array_files.image_count(file) else other_arrays).append(file)
         elif suffix == ".parquet" and parquet.image_count(file):
-            shards[splits.without_split("/".join((*file.folders, "*.parquet")))].append(file)
+            shards.append(file)
         elif suffix in tables.SUFFIXES:
             listings.append(file)
         elif suffix in pictures.SUFFIXES or pictures.is_picture(file.path):
@@ -125,9 +136,8 @@ def _sources(files: Sequence[Entry]) -> list[_Source]:
             sum(map(array_files.cifar_count, batches)),
             partial(array_files.read_cifar_batches, batches, names),
         ),
+        _Source("Parquet files", shards, sum(map(parquet.image_count, shards)), partial(parquet.read_parquet, shards)),
     ]
-    for name, group in shards.items():
-        found.append(_Source(name, group, sum(map(parquet.image_count, group)), partial(parquet.read_parquet, group)))
     for name, group in arrays.items():
         read = partial(array_files.read_npy_files, group, other_arrays)
         count = sum(map(array_files.image_count, group))

@@ -10,14 +10,22 @@ from uapforge.datasets.items import Entry, Skipped
 
 _SPELLINGS = {
     "train": ("training", "data_batch"),  # CIFAR-10's training batches
-    "val": ("valid", "validation", "dev"),
+    "val": ("valid", "validation"),
     "test": ("testing",),
-    "eval": ("evaluation", "holdout"),
+    "eval": ("evaluation",),
+    "unlabeled": ("unlabelled",),
+    **dict.fromkeys(("trainval", "dev", "holdout", "extra"), ()),
 }
 _SPLITS = {spelling: split for split, others in _SPELLINGS.items() for spelling in (split, *others)}
-# A word of its own, or joined to x or y, as in trainX.
-_WORD = re.compile(rf"(?:(?<![a-z])|(?<=\b[xy]))({'|'.join(_SPLITS)})(?:_?set)?(?:(?![a-z])|(?=[xy]\b))", re.I | re.A)
+# A word of its own, as in x_train, TrainImages and xtrain.
+_WORD = re.compile(
+    r"(?:(?<![A-Za-z])|(?<=[a-z])(?=[A-Z])|(?<=\b[xyXY]))"
+    rf"(?i:({'|'.join(_SPLITS)})(?:_?set)?)"
+    r"(?:(?![A-Za-z])|(?<=[a-z])(?=[A-Z])|(?=[xy]\b))",
+    re.ASCII,
+)
 _COLUMNS = ("subset", "set", "partition", "usage", "dataset")
+_UNNAMED = "other"
 
 
 def split_in(name: str) -> str | None:
@@ -28,22 +36,41 @@ def split_in(name: str) -> str | None:
 
 def without_split(name: str) -> str:
     """What the splits' files have in common: `images.npy` for `train/images.npy` and `images_test.npy`."""
-    parts = (re.sub(r"^[\s_-]+|[\s_-]+(?=\.|$)", "", _WORD.sub("", part)) for part in name.split("/"))
+    parts = (re.sub(r"^[\s_-]+|[\s_-]+(?=[._-]|$)", "", _WORD.sub("", part)) for part in name.split("/"))
     return "/".join(filter(None, parts))
 
 
 def are_splits(names: Iterable[str]) -> bool:
-    """One `train` among class names is a vehicle."""
+    """Mostly like `train` and `test_clean`, or `seg_train` and `seg_test`; not `bullet train` and `freight train`."""
     distinct = set(names)
-    return sum(split_in(name) is not None for name in distinct) >= max(2, len(distinct) / 2)
+    rests = {name: without_split(name).casefold() for name in distinct if split_in(name)}
+    shared = Counter(rests.values())
+    likely = sum(bool(_WORD.match(name)) or shared[rest] > 1 for name, rest in rests.items())
+    return likely >= max(2, len(distinct) / 2)
 
 
-def is_split_column(name: str, cells: Sequence[object]) -> bool:
-    return name.lower() == "split" or (name.lower() in _COLUMNS and are_splits(map(str, cells)))
+def splits_named(names: Iterable[str]) -> dict[str, str]:
+    """The split of each name: its word for one, or else the name itself if it has none or shares it."""
+    words = {name: split_in(name) for name in set(names)}
+    forms = Counter(word for word, _ in {(word, plain(name)) for name, word in words.items()})
+    return {name: word if word and forms[word] == 1 else name for name, word in words.items()}
 
 
-def split_of_cell(cell: object) -> str | None:
-    return None if cell is None else split_in(str(cell)) or str(cell)
+def plain(name: str) -> str:
+    """A name without its case, spaces and punctuation."""
+    return re.sub(r"[\W_]", "", unicodedata.normalize("NFKC", name)).lower()
+
+
+def splits_of_column(name: str, cells: Sequence[object]) -> list[str | None] | None:
+    """Each row's split, if the column is one of splits."""
+    if plain(name) == "isvalid":  # fastai's
+        return ["val" if str(cell).lower() in ("true", "1") else "train" for cell in cells]
+    if plain(name) not in ("split", *_COLUMNS):
+        return None
+    splits = splits_named(str(cell) for cell in cells if cell is not None)
+    if plain(name) != "split" and not are_splits(splits):
+        return None
+    return [None if cell is None else splits[str(cell)] for cell in cells]
 
 
 def splits_of_folders(files: Sequence[Entry]) -> list[str | None] | None:
@@ -51,20 +78,21 @@ def splits_of_folders(files: Sequence[Entry]) -> list[str | None] | None:
     paths = {file.folders for file in files}
     for level in range(max(map(len, paths))):
         if are_splits(names := {path[level] for path in paths if len(path) > level}):
-            splits = {name: split_in(name) or name for name in names}
+            splits = splits_named(names)
             return [splits[file.folders[level]] if len(file.folders) > level else None for file in files]
     return None
 
 
 def in_chosen_split(splits: Sequence[str | None], things: str, account: Account) -> list[bool]:
     """Which of some `things` to read, given the split of each. Those left out are named by their split."""
-    named = [split or "other" for split in splits]
+    named = [split or _UNNAMED for split in splits]
     sizes = Counter(named)
-    if sizes.keys() <= {"other"}:
+    if sizes.keys() <= {_UNNAMED}:
         return [True] * len(named)
-    values = {split: _SPELLINGS.get(split, ()) for split in sizes} | {"all": ()}
+    words = {split: split_in(split) or split for split in sorted(sizes)}
+    values = {split: (word, *_SPELLINGS.get(word, ())) for split, word in words.items()} | {"all": ()}
     evident = named[0] if len(sizes) == 1 else None
-    doubt = "the dataset has several splits, and merging them would score training images"
+    doubt = "the dataset has several splits, and merging them may score training images"
     chosen = account.choose("split", values, evident, doubt)
     for split in sorted(sizes.keys() - {chosen}) if chosen != "all" else ():
         account.unused.append(Skipped(f"the split {split}", f"not chosen; {things}: {sizes[split]:,}"))

@@ -2,18 +2,18 @@
 
 import csv
 import io
+import itertools
 import json
-import posixpath
-import unicodedata
-from collections import defaultdict
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator
 from dataclasses import dataclass
 from typing import Any
 
 from uapforge import limits
-from uapforge.datasets import parquet
+from uapforge.datasets import parquet, pictures
+from uapforge.datasets.finder import Finder
 from uapforge.datasets.items import Entry
-from uapforge.datasets.labels import plain, says_labels
+from uapforge.datasets.labels import says_labels
+from uapforge.datasets.splits import plain
 from uapforge.errors import InputError, LimitError
 
 SUFFIXES = (".csv", ".tsv", ".jsonl", ".parquet")
@@ -30,31 +30,8 @@ class Table:
     columns: dict[str, list[Any]]
 
 
-class Finder:
-    """Finds images as a table may name them: by path, by file name, or without the suffix."""
-
-    def __init__(self, images: Sequence[Entry]) -> None:
-        self._exact = {image.name: image for image in images}
-        self._paths: dict[str, list[Entry]] = defaultdict(list)
-        self._names: dict[str, list[Entry]] = defaultdict(list)
-        for image in images:
-            self._paths[_folded(image.name)].append(image)
-            for spelling in {image.file_name, image.stem}:
-                self._names[_folded(spelling)].append(image)
-
-    def __call__(self, cell: object, table: Entry) -> Sequence[Entry]:
-        if not isinstance(cell, str | int) or cell == "":
-            return ()
-        text = str(cell).replace("\\", "/")
-        paths = [posixpath.normpath(posixpath.join(*folders, text)) for folders in (table.folders, ())]
-        if exact := self._exact.get(paths[0]):
-            return (exact,)
-        beside, from_top = map(_folded, paths)
-        return self._paths.get(beside) or self._paths.get(from_top) or self._names.get(from_top, ())
-
-
-def _folded(name: str) -> str:
-    return unicodedata.normalize("NFC", name).casefold()
+def is_file_name(cell: object) -> bool:
+    return isinstance(cell, str) and cell.lower().endswith(tuple(pictures.SUFFIXES))
 
 
 def read_table(file: Entry, find: Finder) -> Table:
@@ -97,21 +74,29 @@ def _of_csv(file: Entry, text: str, find: Finder) -> Table:
 
 
 def _header_and_rows(file: Entry, text: str, find: Finder) -> tuple[list[str], list[_Row]]:
-    """The header is the row with a usual column's name, or else the row above the first that names an image."""
     for delimiter in ",;\t|":
-        rows, header = _rows(file, text, delimiter), None
-        for line, cells in (next(rows, (0, [])) for _ in range(_TITLE_ROWS)):
-            if sum(map(bool, cells)) < 2:
-                continue
-            if any(find(cell, file) for cell in cells):
-                if not header:
-                    header = ["filename", "label"] if sum(map(bool, cells)) == 2 and cells[1] else [""] * len(cells)
-                return header, [(line, cells), *(row for row in rows if row[1] != header)]
-            header = cells
-            if any(plain(cell) in FILE_HEADERS for cell in cells) or any(map(says_labels, cells)):
-                return header, [row for row in rows if row[1] != header]
+        rows = _rows(file, text, delimiter)
+        top = list(itertools.islice(rows, _TITLE_ROWS))
+        if found := _header_in([cells for _, cells in top], file, find):
+            header, first = found
+            return header, [row for row in (*top[first:], *rows) if row[1] != header]
     lone = [row for row in _rows(file, text, ",") if any(row[1][:1])]  # a list of files, as a split may be
     return ["filename"], lone[1:] if lone and not find(lone[0][1][0], file) else lone
+
+
+def _header_in(top: list[list[str]], file: Entry, find: Finder) -> tuple[list[str], int] | None:
+    """The header, and where the data begins. Without usual names, it is the row above the first image's."""
+    wide = [row for row, cells in enumerate(top) if sum(map(bool, cells)) > 1]
+    usual = [row for row in wide if any(plain(cell) in FILE_HEADERS for cell in top[row])]
+    if both := [row for row in usual if any(map(says_labels, top[row]))]:
+        return top[both[0]], both[0] + 1
+    data = next((row for row in wide if any(is_file_name(cell) or find(cell, file) for cell in top[row])), None)
+    above = usual if data is None else [row for row in usual if row < data] or [row for row in wide if row < data]
+    if above:
+        return top[above[-1]], above[-1] + 1
+    if data is None:
+        return None
+    return ["filename", "label"] if sum(map(bool, top[data])) == 2 and top[data][1] else [""] * len(top[data]), data
 
 
 def _rows(file: Entry, text: str, delimiter: str) -> Iterator[_Row]:

@@ -11,7 +11,7 @@ from uapforge.gate import Check, Decision
 from uapforge.resources import Job, ListedJob
 from uapforge.results import Result, ScoredOn
 from uapforge.spec import Processing, shown_xi
-from uapforge.sweeps import Cell, Sweep
+from uapforge.sweeps import Sweep
 
 CAVEAT = (
     "A fooling rate is a lower bound on weakness, not a proof of robustness: "
@@ -140,14 +140,11 @@ def _transfer(sweep: Sweep) -> str:
 
 
 def _best_cells(sweep: Sweep) -> str:
-    def named(cell: Cell) -> str:
-        return cell.label + (f" ({', '.join(cell.diagnostics)})" if cell.diagnostics else "")
-
     best = max(sweep.cells, key=lambda cell: cell.mean or 0)
-    sentence = f"The highest mean fooling rate is {percent(best.mean)}, for {named(best)}."
+    sentence = f"The highest mean fooling rate is {percent(best.mean)}, for {best.label}."
     if targeted := [cell for cell in sweep.cells if cell.targeted_success is not None]:
         best = max(targeted, key=lambda cell: cell.targeted_success or 0)
-        return f"The most sent to a target is {percent(best.targeted_success)}, for {named(best)}. {sentence}"
+        return f"The most sent to a target is {percent(best.targeted_success)}, for {best.label}. {sentence}"
     return sentence
 
 

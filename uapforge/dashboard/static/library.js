@@ -12,10 +12,10 @@ const KINDS = [
 const CHOICES = { split: "Split", images_from: "Images from", labels_from: "Labels from" };
 
 function contents({ summary: { skipped = [], unused = [], files = {}, unconfirmed, ...facts } }) {
-  const fact = ([key, value]) => `${key.replaceAll("_", " ")} ${Array.isArray(value) ? value.join(key === "fitted_on" ? ", " : "×") : value}`;
+  const fact = ([key, value]) => `${key.replaceAll("_", " ")}: ${Array.isArray(value) ? value.join(key === "fitted_on" ? ", " : "×") : value}`;
   const left = (entries, kind) => entries.slice(0, 20).map(({ name, reason }) => h("div", { class: kind }, `Not used: ${name} (${reason})`));
   return [
-    Object.entries(facts).filter(([, value]) => value).map(fact).join(", "),
+    Object.entries(facts).filter(([, value]) => value).map(fact).join(" · "),
     Object.entries(files).map(([name, sha256]) => h("div", { class: "muted" }, `SHA-256 of ${name}: `, h("code", {}, sha256))),
     unconfirmed && h("div", { class: "error" }, `Jobs need images with labels, as ${unconfirmed}.`),
     left(skipped, "error"),
