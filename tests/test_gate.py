@@ -222,3 +222,16 @@ def test_an_attack_that_was_not_fitted_through_the_processing_passes_nothing(lig
     (check,), _ = judged(model, spec | {"xi": "4/255", "processing": {"bit_depth": 7}}, max_fooling_rate=0.5)
     assert check.verdict == "inconclusive" and "after reducing to 7 bits" in check.reason
     assert "processing_not_fitted" in check.reason
+
+
+@pytest.mark.parametrize("fields", [{"ignore_labels": True}, {"single_class": True}])
+def test_a_policy_that_turns_the_set_ups_checks_off_passes_nothing(light, fields):
+    model, spec = light
+    if "single_class" in fields:
+        spec = {"dataset": spec["dataset"] + "#labels_from=none"}
+    (check,), _ = judged(model, spec | fields | {"xi": "4/255", "task": "single_label"}, max_fooling_rate=0.5)
+    assert check.verdict == "inconclusive" and "label" in check.reason
+
+
+def test_a_baseline_that_is_set_up_wrongly_excuses_nothing(run):
+    assert verdict([run(0.5)], [run(0.7, "old", code="low_accuracy")], max_regression=0) == "inconclusive"

@@ -19,9 +19,10 @@ _SEED_NOISE = 0.015
 _CLIMB = 4
 """A job that is still improving may yet gain this many times what it gained in its last quarter."""
 _FEWEST_FITTING_IMAGES = 100
-_DOUBTFUL = (
-    *("no_better_than_controls", "processing_not_fitted", "nan_gradients", "overfitted", "step_too_large"),
-    *("model_varies", "low_accuracy", "lopsided_answers"),
+_BROKEN_SET_UP = ("model_varies", "low_accuracy", "lopsided_answers")
+_WEAK_ATTACK = (
+    *("no_better_than_controls", "processing_not_fitted", "nan_gradients", "saturated_outputs"),
+    *("overfitted", "step_too_large"),
 )
 _COMPARED = ("norm", "xi", "target", "min_psnr", "processing", "recipe", "prior", "extra_models", *SHORTCUTS)
 
@@ -182,9 +183,23 @@ def _doubt(default: Sequence[Result], room: float) -> str | None:
             return f"δ was fitted on only {images} images; give it at least {_FEWEST_FITTING_IMAGES}"
         if result.has("still_improving") and _CLIMB * (result.late_gain or 1) >= room:
             return "the attack was still climbing toward the limit; raise the budget"
-        if doubtful := next((each for each in result.diagnostics if each.code in _DOUBTFUL), None):
-            return f"the attack has the diagnostic {doubtful.code}: {doubtful.message}"
+        if doubt := _diagnosed(result, _WEAK_ATTACK) or _set_up_doubt(result):
+            return f"the attack {doubt}"
     return None
+
+
+def _diagnosed(result: Result, codes: Sequence[str]) -> str | None:
+    return next((f"has the diagnostic {d.code}: {d.message}" for d in result.diagnostics if d.code in codes), None)
+
+
+def _set_up_doubt(result: Result) -> str | None:
+    """A policy may turn preflight's checks off, but not pass a model without them."""
+    spec, datasets = result.provenance.spec, result.provenance.datasets
+    if spec["ignore_labels"] and any(summary["classes"] for summary in datasets.values()):
+        return "ignored labels that could check the set-up; if they do not apply, read them with labels_from none"
+    if spec["single_class"] and result.clean_accuracy is None:
+        return "cannot tell images of one class from a model that gives one answer; label them"
+    return _diagnosed(result, _BROKEN_SET_UP)
 
 
 def _traits(result: Result) -> dict[str, Any]:
@@ -231,7 +246,15 @@ def _regression(limit: float, attacks: Attacks, baseline: Sequence[Run]) -> Chec
             checks.append(unclear("no run of the baseline is of the default attack; give such runs, or --baseline"))
         else:
             checks.append(_paired(limit, runs, list(by_seed.values()), [run.result for run in attacks.default]))
-    return next((check for check in checks if check.verdict == "failed"), checks[0])
+    check = next((check for check in checks if check.verdict == "failed"), checks[0])
+    # A baseline that is set up wrongly is easier to fool, and would excuse the model.
+    if check.verdict == "passed" and (
+        doubt := next(filter(None, (_set_up_doubt(run.result) for run in baseline)), None)
+    ):
+        return check.model_copy(
+            update={"verdict": "inconclusive", "reason": f"{check.reason}, but the baseline {doubt}"}
+        )
+    return check
 
 
 def _outcomes(run: Run) -> str | None:

@@ -124,7 +124,8 @@ class Description:
                 f"{source} does not record its normalisation; give --mean and --std as in training. A model that "
                 "normalises by itself takes --pixel-range 255, or for pixels in [0, 1], --mean 0 --std 1"
             )
-        values["input_size"] = (channels, *values["input_size"][-2:])
+        stated_channels = self.preprocessing.get("input_size", ())[:-2]
+        values["input_size"] = (*(stated_channels or [channels]), *values["input_size"][-2:])
         stated = {
             "num_classes": classes,
             "label_names": list(self.class_names),

@@ -10,7 +10,7 @@ import safetensors
 from numpy.typing import NDArray
 
 from uapforge import perturbations
-from uapforge.errors import InputError, Model, parsed
+from uapforge.errors import Model
 from uapforge.perturbations import Delta
 from uapforge.results import Origin, Result
 
@@ -61,24 +61,23 @@ def of_result(result: Result) -> Origin | None:
 
 def read(path: Path, delta: Delta) -> Origin | None:
     """Of `delta`, which is in `path`. What lies beside it counts only if it is about that very δ."""
+    found: Origin | None = None
     if not perturbations.is_npy(path):
         with safetensors.safe_open(path, "np") as file:
-            found = _parsed(Origin, text, path.name) if (text := (file.metadata() or {}).get(_KEY)) else None
+            found = _if_ours(Origin, (file.metadata() or {}).get(_KEY, ""))
     elif (beside := path.with_name(FILE)).is_file():
-        found = _parsed(Origin, beside.read_bytes(), FILE)
-    elif (beside := path.with_name("result.json")).is_file() and path.name == "perturbation.npy":
-        found = of_result(_parsed(Result, beside.read_bytes(), beside.name))
-    else:
-        return None
+        found = _if_ours(Origin, beside.read_bytes())
+    elif (beside := path.with_name("result.json")).is_file() and (result := _if_ours(Result, beside.read_bytes())):
+        found = of_result(result)
     return found if found and found.delta == sha256_of(delta) else None
 
 
-def _parsed(kind: type[Model], text: str | bytes, source: str) -> Model:
+def _if_ours(kind: type[Model], text: str | bytes) -> Model | None:
+    """A user's own file may have the same name. The origin is then unknown, and results say so."""
     try:
-        values = json.loads(text)
-    except (ValueError, RecursionError) as error:
-        raise InputError(f"{source} does not say in valid JSON where δ came from: {error}") from None
-    return parsed(kind, values, source)
+        return kind.model_validate(json.loads(text))
+    except (ValueError, RecursionError):
+        return None
 
 
 def bound_to(origin: Origin, delta: Delta) -> Origin:

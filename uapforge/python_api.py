@@ -57,6 +57,8 @@ def attack(
     `images` and `eval_images` are a tensor or array, uint8 or in [0, 1]; a `Dataset` or `DataLoader`
     of images or (image, label) pairs; or a path. `split`, `images_from` and `labels_from` say how to read `images`.
     """
+    if not isinstance(model, nn.Module | str | os.PathLike):
+        raise InputError(f"the model must be an nn.Module, a name or a folder, not a {type(model).__name__}")
     inputs = Inputs()
     choices = parsed(Choices, {"split": split, "images_from": images_from, "labels_from": labels_from})
     for field, source, own_labels, made in (
@@ -126,8 +128,11 @@ def _classifier(
     name: str, module: nn.Module, preprocessing: Preprocessing, names: Sequence[str], output: str | int | None
 ) -> Classifier:
     module = getattr(module, "_orig_mod", module)  # what torch.compile wraps
+    # Pruning and weight norm keep weights that are computed from others, which deepcopy refuses.
+    attributes = (value for layer in module.modules() for value in vars(layer).values())
+    derived = {id(t): t.detach().clone() for t in attributes if isinstance(t, Tensor) and not t.is_leaf}
     with torch.no_grad():  # or the weights of a TorchScript module's copy would be results, not leaves
-        own = copy.deepcopy(module.module if isinstance(module, _WRAPPERS) else module)
+        own = copy.deepcopy(module.module if isinstance(module, _WRAPPERS) else module, derived)
     digest = hashlib.sha256(repr(own).encode())
     for tensor in itertools.chain(own.parameters(), own.buffers()):
         digest.update(as_array(tensor).tobytes())

@@ -85,7 +85,7 @@ class Source(Record):
 class Origin(Source):
     """Travels with a δ, so that no later score takes its fitting images for held-out ones."""
 
-    images: Annotated[str, Field(pattern="^[A-Za-z0-9+/]*={0,2}$")] = ""
+    images: Annotated[str, Field(pattern="^([A-Za-z0-9+/]{4})*([A-Za-z0-9+/]{2}==|[A-Za-z0-9+/]{3}=)?$")] = ""
     """The first eight bytes of the hash of each image that it was fitted or validated on, in base64."""
     all_images: bool = False
     """False if it may have seen others too, as when it started from a δ of unknown origin."""

@@ -174,6 +174,8 @@ def _transferred(fitted: JobSpec, source: str, model: str) -> JobSpec:
     scored = {"dataset": fitted.dataset, "eval_dataset": fitted.eval_dataset, "held_out_only": True}
     if fitted.data_free:
         scored = {"dataset": fitted.eval_dataset or fitted.dataset}
+    if not scored["dataset"]:
+        raise InputError("a transfer sweep needs a dataset to score on, even if it fits on none", "spec.dataset")
     return parsed(JobSpec, kept | scored | {"model": model, "perturbation": source}, "spec")
 
 

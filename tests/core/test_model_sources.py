@@ -31,7 +31,8 @@ UNLABELLED = {"labels": None, "task": None, "gradients": 32}
 @pytest.mark.parametrize(
     ("after", "message"),
     [
-        (lambda x: x, "nothing confirms that the 4 outputs"),
+        (lambda x: x, "nothing confirms that .* the scores of 4 classes"),
+        (lambda x: x.softmax(1).max(1), "nothing confirms"),
         (torch.sigmoid, "multi-label models are not supported"),
         (functional.normalize, "embedding models are not supported"),
         (lambda x: x[:, :, None] * x[:, None], "gives 4×4 numbers an image"),
@@ -134,6 +135,25 @@ def converted(folder, content, architecture, size=32, **described):
     return load_folder("model", folder), left_out
 
 
+@pytest.mark.parametrize("architecture", ["convnext_atto", "levit_128s", "torchvision/mnasnet0_5"])
+def test_the_order_of_a_files_tensors_does_not_decide_its_channels_or_classes(tmp_path, architecture):
+    library, _, name = architecture.rpartition("/")
+    network = (torchvision.models.get_model if library else timm.create_model)(name, num_classes=7)
+    classifier, _ = converted(tmp_path, dict(sorted(network.state_dict().items())), architecture, 224)
+    assert classifier.classes.count == 7 and same_outputs(classifier, network)
+
+
+def test_averaged_weights_in_a_list_are_asked_about_but_an_optimizers_state_is_not(tmp_path):
+    network = ARCHITECTURES["cifar_resnet20"](10, 3)
+    moments = {"state": {number: {"exp_avg": p * 0} for number, p in enumerate(network.parameters())}}
+    content = {"model": network.state_dict(), "optimizers": [moments], "best": np.float64(0.9), "out": tmp_path}
+    assert same_outputs(converted(tmp_path, content, "cifar_resnet20")[0], network)
+    with pytest.raises(InputError, match=r"ema\.shadow_params.*--weights model"):
+        converted(
+            tmp_path, content | {"ema": {"shadow_params": [p / 2 for p in network.parameters()]}}, "cifar_resnet20"
+        )
+
+
 def prefixed(prefix, network):
     return {prefix + key: tensor for key, tensor in network.state_dict().items()}
 
@@ -161,7 +181,7 @@ def test_a_trainers_tensors_are_left_out_by_name_but_a_layer_is_not(tmp_path, pr
     )
     assert same_outputs(classifier, network) and left_out == ["criterion.weight"]
     with_head = prefixed(prefix, network) | prefixed("head.", nn.Linear(10, 3))
-    with pytest.raises(InputError, match=r"layers that the architecture lacks: head\.weight"):
+    with pytest.raises(InputError, match=r"has no place for: head\.weight"):
         converted(tmp_path, with_head, "cifar_resnet20")
 
 
@@ -272,9 +292,15 @@ def test_images_that_a_processor_leaves_at_their_size_must_have_the_models(tmp_p
         transform(photo())
 
 
-def test_a_processor_that_cannot_be_repeated_is_refused(tmp_path):
-    processor = {"image_processor_type": "BitImageProcessor", "size": {"shortest_edge": 32}, "do_center_crop": False}
-    hugging_face(tmp_path, processor)
+@pytest.mark.parametrize(
+    "settings",
+    [
+        {"size": {"shortest_edge": 32}, "do_center_crop": False},
+        {"size": {"shortest_edge": 32, "longest_edge": 72}, "crop_size": sized(32, 32)},
+    ],
+)
+def test_a_processor_that_cannot_be_repeated_is_refused(tmp_path, settings):
+    hugging_face(tmp_path, {"image_processor_type": "BitImageProcessor"} | settings)
     with pytest.raises(InputError, match="cannot be repeated"):
         load_folder("model", tmp_path)
 

@@ -86,3 +86,10 @@ def test_an_origin_beside_another_delta_is_not_believed(first, tmp_path):
     for delta, expected in ((first.delta, first.origin), (-first.delta, None)):
         np.save(file := tmp_path / "perturbation.npy", delta)
         assert origins.read(file, perturbations.read(file)) == expected
+
+
+@pytest.mark.parametrize("name", ["origin.json", "result.json"])
+def test_a_users_own_file_beside_a_delta_is_no_obstacle(first, tmp_path, name):
+    (tmp_path / name).write_text('{"accuracy": 0.9}')
+    np.save(file := tmp_path / "perturbation.npy", first.delta)
+    assert origins.read(file, first.delta) is None

@@ -9,6 +9,7 @@ import numpy as np
 import pytest
 import torch
 from torch import nn
+from torch.nn.utils import prune
 
 from uapforge.core import runtime
 from uapforge.core.models.probes import probe_images
@@ -82,6 +83,7 @@ def test_a_tuned_copy_is_compared_with_its_model_in_whole_float32(toy_model, mon
         lambda model: torch.jit.freeze(torch.jit.script(model)),
         torch.compile,
         nn.DataParallel,
+        lambda model: nn.Sequential(prune.identity(copy.deepcopy(model[0]), "weight"), model[1:]),
     ],
 )
 def test_a_scripted_or_wrapped_module_is_attacked_like_the_plain_one(attack, cnn, wrapped):

@@ -218,3 +218,8 @@ def test_a_model_that_is_just_often_wrong_gets_no_mapping(attack):
     )
     (diagnostic,) = (d for d in attack(labels=noisy, gradients=32).result.diagnostics if d.code == "low_accuracy")
     assert "mapping" not in diagnostic.message
+
+
+def test_a_softmax_too_sure_to_have_gradients_is_named(attack, cnn):
+    sure, plain = (attack(Then(cnn, after=lambda x, k=k: (k * x).softmax(1)), gradients=32).result for k in (15, 1))
+    assert sure.has("saturated_outputs") and not plain.has("saturated_outputs")

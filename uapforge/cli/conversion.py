@@ -19,7 +19,9 @@ Mean = Annotated[str | None, Option(help="As in training: one value, or one a ch
 Std = Annotated[str | None, Option(help="As --mean.")]
 PixelRange = Annotated[int | None, Option(help="The value of white before --mean and --std: 1 (default) or 255.")]
 ChannelOrder = Annotated[str | None, Option(help="rgb (default) or bgr; --mean and --std are in this order too.")]
-Size = Annotated[str | None, Option(help="The model's input: 224, or 128x256 for height and width.")]
+Size = Annotated[
+    str | None, Option(help="The model's input: 224, 128x256 for height and width, or 1x28x28 with channels.")
+]
 Crop = Annotated[float | None, Option(help="Resize to input size / this, and crop the centre. Without it, stretch.")]
 Filter = Annotated[str | None, Option(help="bilinear (default), bicubic, nearest or lanczos.")]
 Classes = Annotated[Path | None, Option(help="A text file with one class name a line, in output order.", exists=True)]
@@ -47,7 +49,7 @@ def convert(file: Path, folder: Path, options: dict[str, Any]) -> None:
     preprocessing = {key: options.get(key) for key in ("crop_pct", "interpolation", "pixel_range")} | {
         "mean": _numbers(options, "mean"),
         "std": _numbers(options, "std"),
-        "input_size": sides and (sides * 2)[-2:],
+        "input_size": sides * 2 if sides and len(sides) == 1 else sides,
         "channel_order": options.get("channel_order", "").lower() or None,
     }
     given = Description(

@@ -63,6 +63,7 @@ def assess(
     result.diagnostics.extend(diagnostics.of_result(spec, result, setup.model.classes.count, findings.varies, order))
     if fit:
         result.diagnostics.extend(diagnostics.of_fit(spec, fit, result))
+        result.diagnostics.extend(diagnostics.of_saturation(setup.model, clean))
     if fit and not spec.data_free:
         drawn = _most_drawn(setup.split.fitting, fit, max(12, scoring.subsample(len(scored)) // 2))
         result.diagnostics.extend(diagnostics.of_overfitting(result, scorer.fooling_rate(drawn, delta), len(drawn)))

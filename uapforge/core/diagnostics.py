@@ -3,7 +3,9 @@
 import statistics
 from collections.abc import Iterator
 
+from uapforge.core.answers import Answers
 from uapforge.core.fitting import Fit
+from uapforge.core.models.classifier import SATURATED_LEAD, Classifier
 from uapforge.core.setup import Setup
 from uapforge.core.tracker import Tracker
 from uapforge.errors import sample_of
@@ -64,6 +66,12 @@ def of_fit(spec: JobSpec, fit: Fit, result: Result) -> Iterator[Diagnostic]:
     if effective < 0.05 * min(descent.views.count, float(draws.sum())):
         message = f"The steps drew in effect {effective:.0f} of {descent.views.count:,} images."
         yield _note("sampling_collapsed", message, "Raise prior.topk_ratio, or lower prior.weight_cap.")
+
+
+def of_saturation(model: Classifier, clean: Answers) -> Iterator[Diagnostic]:
+    if model.reference.head != "logits" and (share := float((clean.lead > SATURATED_LEAD).mean())) > 0.05:
+        message = f"The model gives exactly 0 and 1, and so no gradient, on {share:.0%} of the images."
+        yield _note("saturated_outputs", message, "Do not read this rate as robustness; give the model's logits.")
 
 
 def of_overfitting(result: Result, fitted_rate: float, fitted_images: int) -> Iterator[Diagnostic]:

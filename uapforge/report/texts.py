@@ -111,6 +111,7 @@ def sweep_finding(sweep: Sweep) -> str:
     varied = any(path.startswith("processing") for path in sweep.request.grid)  # and so in each cell's label
     processing = "" if varied else Processing(**sweep.request.spec.get("processing") or {}).shown()
     scored = f" Scored on {scored_images(sweep)} {processing}".rstrip()
+    scored += f", with δ held to {floor} dB" if (floor := sweep.request.spec.get("min_psnr")) else ""
     return sentence(sweep) + f"{scored}." + (f" Some jobs have diagnostics: {', '.join(doubts)}." if doubts else "")
 
 

@@ -45,7 +45,9 @@ def readings(config: ModelConfig, weights: Weights, resizing: bool = True) -> It
 def loaded(architecture: str, network: nn.Module, weights: Weights) -> nn.Module:
     if misfit := _misfit(network, weights):
         raise _refusal(architecture, misfit)
-    network.load_state_dict(weights, strict=False)  # only batch counters can be missing, and auxiliary heads over
+    state = network.state_dict()  # for its batch counters, and the versions of its layers
+    state.update({key: weights[key] for key in state if key in weights})
+    network.load_state_dict(state)
     return network
 
 

@@ -2,7 +2,8 @@
 
 import contextlib
 import json
-from collections.abc import Callable, Collection
+from collections.abc import Callable
+from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
@@ -21,6 +22,34 @@ from uapforge.errors import InputError, parsed
 from uapforge.model_config import SOURCE_KEY, Description, ModelConfig
 
 Loaded = tuple[ModelConfig, nn.Module]
+_ODD_COUNT = 997
+"""Of classes: no hidden layer is this wide, so whatever is, is the head."""
+
+
+@dataclass(frozen=True)
+class _Outline:
+    """Where an architecture keeps what, since the order of a file's tensors says nothing."""
+
+    parameters: list[str]
+    modules: set[str]
+    """At its top."""
+    heads: list[str]
+    stems: list[str]
+
+    @classmethod
+    def of(cls, architecture: str, config: ModelConfig) -> "_Outline":
+        is_own = own_code.is_named_by(architecture)
+        networks = [own_code.build(architecture, _ODD_COUNT)] if is_own else list(architectures.empty(config))
+        named = [{state_dicts.unwrapped_name(k): p for k, p in network.named_parameters()} for network in networks]
+        return cls(
+            parameters=[key for each in named for key in each],
+            modules={state_dicts.unwrapped_name(k).partition(".")[0] for each in networks for k in each.state_dict()},
+            heads=[key for each in named for key, p in each.items() if p.shape[:1] == (_ODD_COUNT,)],
+            stems=[next((k for k, p in each.items() if p.ndim == 4 and k.endswith("weight")), "") for each in named],
+        )
+
+    def channels(self, weights: Weights) -> int:
+        return 1 if any(key in weights and weights[key].shape[1:2] == (1,) for key in self.stems) else 3
 
 
 @torch.no_grad()
@@ -33,21 +62,18 @@ def convert(file: Path, folder: Path, architecture: str, given: Description) -> 
     if is_own and "input_size" not in given.preprocessing:
         raise InputError("a model's code does not record its input size; give --input-size")
 
-    def config_for(weights: Weights) -> ModelConfig:
-        kernel = next((tensor for key, tensor in weights.items() if key.endswith("weight") and tensor.ndim == 4), None)
-        channels = kernel.shape[1] if kernel is not None and kernel.shape[1] in (1, 3) else 3
-        return given.config("a checkpoint", architecture, known, channels, state_dicts.class_count(weights))
+    outline = _Outline.of(architecture, given.config("a checkpoint", architecture, known, 3, _ODD_COUNT))
 
     def load(weights: Weights) -> Loaded:
-        config = config_for(weights)
-        if is_own:
-            return config, architectures.loaded(architecture, own_code.build(architecture, config.num_classes), weights)
-        return config, _only_reading(config, weights)
+        classes = state_dicts.class_count(weights, outline.heads)
+        config = given.config("a checkpoint", architecture, known, outline.channels(weights), classes)
+        if not is_own:
+            return config, _only_reading(config, weights)
+        network = own_code.build(architecture, classes)
+        own_names = {state_dicts.unwrapped_name(key): key for key in network.state_dict()}
+        return config, architectures.loaded(architecture, network, {own_names.get(k, k): t for k, t in weights.items()})
 
-    any_config = config_for(tensors)
-    empty = [own_code.build(architecture, any_config.num_classes)] if is_own else architectures.empty(any_config)
-    wanted = {key for network in empty for key in network.state_dict()}
-    (config, network), left_out = _load_from(tensors, wanted, given.weights, load)
+    (config, network), left_out = _load_from(tensors, outline, given.weights, load)
     model = assemble(architecture, network, config.pretrained_cfg, config.label_names, "", output=config.output)
     model.check_output_is_clear()
     source = {SOURCE_KEY: json.dumps({file.name: archives.sha256_of(file)})}
@@ -59,11 +85,11 @@ def convert(file: Path, folder: Path, architecture: str, given: Description) -> 
 
 
 def _load_from(
-    tensors: Weights, wanted: Collection[str], given: str | None, load: Callable[[Weights], Loaded]
+    tensors: Weights, outline: _Outline, given: str | None, load: Callable[[Weights], Loaded]
 ) -> tuple[Loaded, list[str]]:
-    prefix = state_dicts.choose(tensors, wanted, given)
-    inside, modules = state_dicts.under(tensors, prefix), {key.partition(".")[0] for key in wanted}
-    kept = {key: tensor for key, tensor in inside.items() if key.partition(".")[0] in modules}
+    prefix = state_dicts.choose(tensors, set(outline.parameters), given)
+    inside = state_dicts.under(tensors, prefix)
+    kept = {key: tensor for key, tensor in inside.items() if key.partition(".")[0] in outline.modules}
     try:
         loaded = load(kept or inside)
     except InputError:

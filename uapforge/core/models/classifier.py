@@ -2,6 +2,7 @@
 
 import contextlib
 import hashlib
+import math
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field
 from functools import cache
@@ -21,6 +22,9 @@ from uapforge.model_config import Preprocessing, evident_output, which_output
 from uapforge.spec import Task, unsupported
 
 Network = Callable[[Tensor], Any]
+_LEAST = 1e-36
+SATURATED_LEAD = -math.log(_LEAST) - 1
+"""A probability that was too small to tell from 0 leaves this lead at least, and no gradient."""
 _A_MODEL = {"multi_label": "a multi-label model", "embedding": "an embedding, of length 1"}
 
 
@@ -62,9 +66,9 @@ class Logits(nn.Module):
     def forward(self, images: Tensor) -> Tensor:
         scores = self.raw(images)
         if self.head == "softmax":
-            return scores.clamp_min(1e-36).log()
+            return scores.clamp_min(_LEAST).log()
         if self.head == "sigmoid":
-            scores = scores.clamp_min(1e-36).log() - (1 - scores).clamp_min(1e-36).log()
+            scores = scores.clamp_min(_LEAST).log() - (1 - scores).clamp_min(_LEAST).log()
         return scores if scores.shape[1] > 1 else torch.cat([torch.zeros_like(scores), scores], 1)
 
 
@@ -112,8 +116,8 @@ class Classifier:
         if self.task:
             return None
         return (
-            f"nothing confirms that the {self.classes.count:,} outputs of {self.name} are the scores of classes that "
-            "exclude each other, and not tags or an embedding. If they are, set task (--task) to single_label"
+            f"nothing confirms that {self.name} gives the scores of {self.classes.count:,} classes that exclude each "
+            "other, and not tags, a regression or an embedding. If it does, set task (--task) to single_label"
         )
 
     def to(self, device: torch.device) -> None:
@@ -163,7 +167,7 @@ def assemble(
         classes=_classes(count, class_names),
         sha256=hashlib.sha256(identity.encode()).hexdigest(),
         files=files or {},
-        task=task or shown or ("single_label" if published_as_classifier else None),
+        task=task or shown or ("single_label" if published_as_classifier and scores[0].numel() > 1 else None),
         rival_outputs=[] if evident else list(found),
     )
 

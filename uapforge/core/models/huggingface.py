@@ -8,6 +8,7 @@ from typing import Any
 import numpy as np
 import transformers
 from PIL import Image
+from safetensors import SafetensorError
 from torch import Tensor
 
 from uapforge import archives
@@ -32,6 +33,8 @@ def load(name: str, folder: Path, values: dict[str, Any]) -> Classifier:
         raise InputError(f"{name} is a {kinds[0]}, which has no classifier; {unsupported('embedding')}")
     read_json(folder / "preprocessor_config.json")
     network, processor = _loaded(name, folder)
+    if not network.config.num_labels:
+        raise InputError(f"{name} has no classes; {unsupported('embedding')}")
     names = [network.config.id2label[index] for index in range(network.config.num_labels)]
     preprocessing, transform = _preprocessing(name, processor, getattr(network.config, "num_channels", 3))
     problem = network.config.problem_type
@@ -57,7 +60,7 @@ def _loaded(name: str, folder: Path) -> tuple[Any, Any]:
             folder, use_safetensors=True, output_loading_info=True, ignore_mismatched_sizes=True, **local
         )
         processor = transformers.AutoImageProcessor.from_pretrained(folder, **local)
-    except (ValueError, OSError, KeyError) as error:
+    except (ValueError, OSError, KeyError, SafetensorError) as error:
         raise InputError(f"{name} is not an image classifier that transformers can load: {error}") from error
     if wrong := [key for kind in ("missing_keys", "unexpected_keys", "mismatched_keys") for key in loaded[kind]]:
         raise InputError(f"the weights do not fit {type(network).__name__}: {sample_of(wrong)}")
@@ -73,6 +76,8 @@ def _preprocessing(name: str, processor: Any, channels: int) -> tuple[Preprocess
             inputs: Tensor = processor(given, return_tensors="pt", **options)["pixel_values"][0].float()
         except (ValueError, TypeError, KeyError, RuntimeError) as error:
             raise InputError(f"the image processor of {name} does not run: {error}") from error
+        if inputs.ndim != 3:
+            raise InputError(f"the image processor of {name} gives no image, but a tensor of {tuple(inputs.shape)}")
         return inputs
 
     stated = dict(processor.size or {})

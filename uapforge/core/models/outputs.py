@@ -49,7 +49,7 @@ def head_and_task(scores: Tensor, extreme: Tensor | None) -> tuple[Head, Task | 
         if several and _all_one(scores.sum(1)):
             return "softmax", "single_label"
         if not (several and _all_one(scores.norm(dim=1))):
-            return "sigmoid", "multi_label" if several else "single_label"
+            return "sigmoid", "multi_label" if several else None  # one number may be any score, such as a confidence
     if several and _all_one(scores.exp().sum(1)):  # a log-softmax
         return "logits", "single_label"
     return "logits", "embedding" if several and _all_one(scores.norm(dim=1)) else None

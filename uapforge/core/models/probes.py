@@ -31,8 +31,8 @@ def photo(width: int, height: int) -> Image.Image:
 
 
 def photos(side: int) -> list[Image.Image]:
-    """A wide and a tall one, larger than `side`, with margins that do not halve evenly."""
-    return [photo(side * 7 // 4 + 3, side * 5 // 4), photo(side * 5 // 4 + 1, side * 3 // 2 + 2)]
+    """A very wide and a tall one, larger than `side`, with margins that do not halve evenly."""
+    return [photo(side * 5 + 3, side * 5 // 4), photo(side * 5 // 4 + 1, side * 3 // 2 + 2)]
 
 
 def same_inputs(

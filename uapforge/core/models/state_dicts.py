@@ -4,8 +4,10 @@ import argparse
 import re
 from collections import Counter
 from collections.abc import Collection, Iterator, Mapping
-from pathlib import Path
+from pathlib import Path, PosixPath
+from typing import Any
 
+import numpy as np
 import safetensors.torch
 import torch
 from torch import Tensor
@@ -16,6 +18,12 @@ Weights = dict[str, Tensor]
 _WRAPPERS = re.compile(r"(?:^|(?<=\.))(?:(?:module|_orig_mod)\.)+")
 """What DataParallel and torch.compile put into names."""
 _TOP = "."
+_OPTIMIZER_STATE = re.compile(r"(^|\.)state\.\d+\.")
+_PLAIN_DATA: list[Any] = [
+    *(argparse.Namespace, PosixPath, np.dtype, np.float64(0).__reduce__()[0]),
+    *(np.dtypes.Float64DType, np.dtypes.Float32DType, np.dtypes.Int64DType),
+]
+"""What trainers save beside the weights, and that runs no code when it is read: arguments, and NumPy's numbers."""
 
 
 def read(file: Path) -> Weights:
@@ -24,7 +32,7 @@ def read(file: Path) -> Weights:
         if file.suffix == ".safetensors":
             content: object = safetensors.torch.load_file(file)
         else:
-            with torch.serialization.safe_globals([argparse.Namespace]):
+            with torch.serialization.safe_globals(_PLAIN_DATA):
                 content = torch.load(file, map_location="cpu", weights_only=True)
     except Exception as error:  # the unpickler fails in many ways on a file that is no checkpoint
         raise InputError(
@@ -32,19 +40,24 @@ def read(file: Path) -> Weights:
             "save `model.state_dict()` with torch.save, or export the model to ONNX"
         ) from error
     tensors = dict(_flattened(content, ""))
-    unwrapped = {_WRAPPERS.sub("", key): tensor for key, tensor in tensors.items()}
+    unwrapped = {unwrapped_name(key): tensor for key, tensor in tensors.items()}
     if not tensors:
         raise InputError(f"{file.name} holds no state dict")
     return unwrapped if len(unwrapped) == len(tensors) else tensors
 
 
+def unwrapped_name(key: str) -> str:
+    return _WRAPPERS.sub("", key)
+
+
 def _flattened(content: object, prefix: str) -> Iterator[tuple[str, Tensor]]:
-    for key, value in content.items() if isinstance(content, Mapping) else ():
+    listed = enumerate(content) if isinstance(content, list | tuple) else ()
+    for key, value in content.items() if isinstance(content, Mapping) else listed:
         yield from [(f"{prefix}{key}", value)] if isinstance(value, Tensor) else _flattened(value, f"{prefix}{key}.")
 
 
 def choose(tensors: Weights, wanted: Collection[str], given: str | None) -> str:
-    """The prefix under which `wanted` keys are: the one `given`, or the only one that has them."""
+    """The prefix under which the `wanted` parameters are: the one `given`, or the only one that has them."""
     counts = Counter(key[:start] for key in tensors for start in _starts(key) if key[start:] in wanted)
     most = max(counts.values(), default=0)
     fitting = {prefix.removesuffix(".") or _TOP: prefix for prefix, count in counts.items() if count >= 0.9 * most}
@@ -74,23 +87,24 @@ def _equal(one: Weights, other: Weights, keys: Collection[str]) -> bool:
 
 
 def check_no_layer_is_lost(left_out: Weights, prefix: str, kept: Weights) -> None:
-    """A loss's class weights are no part of a model's answers, but a layer may be. A copy of the model is not."""
-    layers = [
-        key
-        for key, tensor in left_out.items()
-        if key.endswith("weight")
-        and (tensor.ndim > 1 or key.removesuffix("weight") + "bias" in left_out)
-        and not any(key[start:] in kept and torch.equal(kept[key[start:]], tensor) for start in _starts(key))
-    ]
-    if layers:
+    """A loss's class weights are no part of a model's answers, but a matrix may be, or be its averaged weights."""
+
+    def may_matter(key: str, tensor: Tensor) -> bool:
+        is_matrix = tensor.is_floating_point() and tensor.squeeze().ndim > 1
+        has_bias = key.endswith("weight") and key.removesuffix("weight") + "bias" in left_out
+        is_copy = any(key[start:] in kept and torch.equal(kept[key[start:]], tensor) for start in _starts(key))
+        return (is_matrix or has_bias) and not is_copy and not _OPTIMIZER_STATE.search(key)
+
+    if layers := [key for key, tensor in left_out.items() if may_matter(key, tensor)]:
         raise InputError(
-            f"the checkpoint has layers that the architecture lacks: {sample_of(layers)}. If the model's answers do "
-            f"not pass through them, say so with --weights {prefix.removesuffix('.') or _TOP}"
+            f"the checkpoint has weights that the architecture has no place for: {sample_of(layers)}. If the model "
+            f"that you ship does not use them, say so with --weights {prefix.removesuffix('.') or _TOP}"
         )
 
 
-def class_count(weights: Weights) -> int | None:
-    """The outputs of the head, which by convention has one of a few names and comes last."""
+def class_count(weights: Weights, heads: Collection[str]) -> int | None:
+    """The outputs of the head: one of `heads`, or under other names the last layer that is called like one."""
     matrices = {key: tensor for key, tensor in weights.items() if key.endswith("weight") and tensor.ndim >= 2}
-    heads = [key for key in matrices if {"fc", "head", "heads", "classifier", "linear"} & {*key.split(".")}]
-    return len(matrices[(heads or list(matrices))[-1]]) if matrices else None
+    called = [key for key in matrices if {"fc", "head", "heads", "classifier", "linear"} & {*key.split(".")}]
+    candidates = [key for key in heads if key in weights] or called or list(matrices)
+    return len(weights[candidates[-1]]) if candidates else None
