@@ -7,10 +7,13 @@ from pathlib import Path
 
 import numpy as np
 import pytest
+import sqlalchemy as sa
+from alembic import command
+from alembic.config import Config
 
 import uapforge
 from tests.conftest import JOB, stocked
-from tests.support.stack import UAPFORGE, Stack, postgres_programs
+from tests.support.stack import UAPFORGE, Stack, missing_for_teams, postgres_programs
 from uapforge.cli.local_runner import Local
 from uapforge.datasets.pack import Dataset
 from uapforge.db import assets
@@ -77,6 +80,28 @@ def test_older_jobs_and_uploads_gain_what_is_now_kept(released):
         assert finished == [True, False]
         again = client.add("dataset", "stripes", released / "stripes.npz")  # read afresh, though its bytes are known
         assert (again.version, again.summary["labels_from"]) == (2, "labels")
+
+
+def test_postgres_at_the_first_schema_is_migrated_with_its_rows(released):
+    """The stored home's rows, copied table by table."""
+    if missing := missing_for_teams():
+        pytest.skip(f"{missing} is not installed")
+    recorded, first = json.loads((released / "replies.json").read_text()), sa.MetaData()
+    with Stack(released / "teams", "teams") as stack:
+        with (
+            stack.database().writing() as target,
+            sa.create_engine(f"sqlite:///{released}/home/uapforge.db").begin() as source,
+        ):
+            config = Config(attributes={"connection": target})
+            config.set_main_option("script_location", "uapforge:migrations")
+            command.upgrade(config, "0001")
+            first.reflect(source, only=lambda name, _: name not in ("alembic_version", "projects"))
+            for table in first.sorted_tables:
+                for row in source.execute(table.select()).mappings():
+                    target.execute(table.insert(), {key: value for key, value in row.items() if value is not None})
+        http = stack.start("api").http_as(recorded["token"])
+        assert all(is_within(reply, http.get(path).json()) for path, reply in recorded["replies"].items())
+        assert {job.result.classes for job in stack.client.jobs(status="succeeded")} == {4}
 
 
 def test_a_backup_restores_results_and_runs_what_was_queued(kind, tmp_path, toy_model, toy_data):
