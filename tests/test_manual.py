@@ -27,15 +27,15 @@ def blocks(page):
 
 
 @pytest.fixture(scope="module")
-def desk(tmp_path_factory, toy_model):
+def desk(tmp_path_factory, toy_model, cnn):
     """The files that the manual speaks of."""
     folder = tmp_path_factory.mktemp("desk")
     shutil.copytree(ROOT / "examples", folder / "examples")
     toy.write_class_folders(folder / "photos", *toy.stripes(1200))
     torch.save(safetensors.torch.load_file(toy_model / "model.safetensors"), folder / "last.ckpt")
-    shutil.copytree(toy_model, folder / "my-model")
+    light = toy.write_onnx(folder / "my-model", cnn, class_names=toy.CLASSES)  # a gate runs six default attacks
     # Another model, as far as hashes go, that is no harder to fool.
-    config = shutil.copytree(toy_model, folder / "last-release") / "config.json"
+    config = shutil.copytree(light, folder / "last-release") / "config.json"
     config.write_text(config.read_text().replace('"std"', '"interpolation": "bicubic", "std"'))
     return folder
 

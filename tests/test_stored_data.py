@@ -69,6 +69,12 @@ def test_an_older_output_folder_is_a_baseline_and_knows_its_held_out_images(rele
     assert "bit for bit" in check.reason
 
 
+def test_an_older_homes_names_serve_a_run_in_process_before_any_server_starts(released, monkeypatch):
+    monkeypatch.setenv("UAPFORGE_HOME", str(released / "home"))
+    job = json.loads((released / "replies.json").read_text())["succeeded"]
+    assert uapforge.evaluate("plain", "stripes", job, held_out_only=True).result.scored_on == "held_out"
+
+
 def test_older_jobs_and_uploads_gain_what_is_now_kept(released):
     recorded = json.loads((released / "replies.json").read_text())
     with Stack(released, "embedded") as stack:

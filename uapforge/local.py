@@ -43,7 +43,8 @@ def _registered(settings: Settings, kind: AssetKind, name: str) -> Path | None:
     from uapforge.db.projects import DEFAULT_PROJECT
     from uapforge.storage import Storage
 
-    with Database(settings).reading() as connection:
+    (database := Database(settings)).migrate()  # no server may have run since an upgrade
+    with database.reading() as connection:
         if row := assets.find(connection, DEFAULT_PROJECT, kind, name):
             return Storage(settings).local_path(row.key)
         if kind == "perturbation" and (data := artifacts.perturbation(connection, name)):

@@ -1,1 +1,1 @@
-"""Alembic migrations, applied by `Database.migrate` whenever an API or worker starts."""
+"""Alembic migrations, applied by `Database.migrate` before a process uses the database."""
