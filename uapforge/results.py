@@ -7,6 +7,8 @@ from typing import TYPE_CHECKING, Annotated, Any, Literal
 
 from pydantic import BaseModel, ConfigDict, Field
 
+from uapforge.spec import Processing, Reference
+
 if TYPE_CHECKING:  # NumPy would slow the start of every command
     from uapforge.perturbations import Delta
 
@@ -75,9 +77,9 @@ class Diagnostic(Record):
 class Source(Record):
     """The job that made a δ."""
 
-    models: dict[str, str]
+    models: dict[Reference, str]
     """The hash of each model that it was fitted on, by name."""
-    processing: dict[str, Any]
+    processing: Processing
     finished: bool
     """False if that job was cancelled, or still running."""
 

@@ -47,7 +47,7 @@ class Setup:
         digests = np.concatenate([self.split.fitting.digests, self.split.validation.digests])
         return Origin(
             models={model.name: model.sha256 for model in self.attacked},
-            processing=self.spec.processing.model_dump(),
+            processing=self.spec.processing,
             finished=False,
             images=origins.with_images(earlier, digests),
             all_images=not self.spec.start_from or bool(earlier and earlier.all_images),

@@ -91,7 +91,7 @@ def figures(result: Result) -> list[tuple[str, str]]:
 def _inputs(result: Result) -> list[tuple[str, str]]:
     provenance, rows = result.provenance, []
     if source := result.perturbation:
-        scored = Processing(**source.processing).shown()
+        scored = source.processing.shown()
         job = f"{'a job' if source.finished else 'an unfinished job'} on {', '.join(source.models)}"
         rows.append(("The stored δ is from", job + (scored and f", scored {scored}")))
     for field, title in (("dataset", "Dataset"), ("eval_dataset", "Scored dataset")):
