@@ -19,14 +19,14 @@ def apply_to_folder(
     if out.resolve().is_relative_to(source.resolve()):
         raise InputError("the copies would land among the originals; choose an --out outside the folder")
     files = list(archives.files_under(source))
-    if not any(map(pictures.is_picture, files)):
+    if not (images := set(filter(pictures.is_picture, files))):
         raise InputError(f"{source} holds no images")
-    stems = Counter(file.with_suffix("") for file in files if pictures.is_picture(file))
+    stems = Counter(file.with_suffix("") for file in images)
 
     def write(file: Path) -> Skipped | None:
         relative = file.relative_to(source)
         try:
-            if not pictures.is_picture(file):
+            if file not in images:
                 raise InputError("not an image")
             (picture, *more), frames = pictures.pages(file.read_bytes())
         except InputError as error:

@@ -77,27 +77,29 @@ def judge(policy: Policy, model: str, baseline: str | Sequence[Run], attack: Att
         for role, name in models.items()
     }
 
-    def checks() -> list[Check]:
+    def decided() -> list[Check]:
         other = done.get("baseline", done["model"])
         return decide(policy, done["model"], [*other.own, *other.default] if isinstance(baseline, str) else baseline)
 
-    def failed() -> bool:
-        return any(check.verdict == "failed" for check in checks())
+    def failed(checks: list[Check]) -> bool:
+        return any(check.verdict == "failed" for check in checks)
 
-    if failed() or all(check.verdict == "passed" or check.name == "min_clean_accuracy" for check in checks()):
-        return checks()
+    checks = decided()
+    if failed(checks) or all(check.verdict == "passed" or check.name == "min_clean_accuracy" for check in checks):
+        return checks
     for role, name in models.items():
         for run in _default_runs(policy, name, role, done[role].own, attack):
             done[role].default.append(run)
-            if policy.max_regression is None and failed():  # the strongest δ counts, so no later one can help
+            if policy.max_regression is None and failed(decided()):  # the strongest δ counts, so no later one can help
                 break
-    return checks()
+    return decided()
 
 
 def _default_runs(policy: Policy, model: str, role: str, own: list[Run], attack: Attack) -> Iterator[Run]:
     specs, wanted = policy.specs(model), policy.default_specs(model, own[0].result.provenance.default_gradients or 0)
     same = specs[0].model_copy(update={"seed": 0}) == wanted[0]
-    yield from own * same
+    if same:
+        yield from own
     for spec in wanted:
         if spec not in specs:
             yield attack(spec, f"{role if same else f'{role}-default'}-seed{spec.seed}")
@@ -136,11 +138,10 @@ def _measures(result: Result) -> list[tuple[float, int]]:
     """Rates of what was attacked, each with its number of images."""
     if result.targeted_success is not None:
         return [(result.targeted_success, max(1, result.targeted_images or 0))]
-    control = max(result.controls.noise, result.controls.pattern)
-    return [
-        (result.fooling_rate, result.images),
-        *[(control, result.controls.images)] * (control > result.controls.delta),
-    ]
+    measures = [(result.fooling_rate, result.images)]
+    if (control := max(result.controls.noise, result.controls.pattern)) > result.controls.delta:
+        measures.append((control, result.controls.images))
+    return measures
 
 
 def _with_ceiling(check: Check, result: Result) -> Check:

@@ -58,7 +58,7 @@ def convert(file: Path, folder: Path, options: dict[str, Any]) -> None:
         task=options.get("task"),
         output=options.get("output"),
         weights=options.get("weights"),
-        model_args={key: options[key] for key in ("transform_input",) if key in options},
+        model_args={"transform_input": options["transform_input"]} if "transform_input" in options else {},
     )
     with tempfile.TemporaryDirectory() as draft:
         if file.suffix.lower() == ".onnx":
@@ -76,9 +76,10 @@ def convert(file: Path, folder: Path, options: dict[str, Any]) -> None:
             raise InputError("a checkpoint does not record its architecture; give --arch")
         folder.mkdir(parents=True, exist_ok=True)
         for made in Path(draft).iterdir():
-            shutil.copytree(made, folder / made.name, dirs_exist_ok=True) if made.is_dir() else shutil.copy(
-                made, folder
-            )
+            if made.is_dir():
+                shutil.copytree(made, folder / made.name, dirs_exist_ok=True)
+            else:
+                shutil.copy(made, folder)
 
 
 def _class_names(file: Path) -> list[str]:

@@ -47,6 +47,10 @@ class Inputs:
                 self.add_perturbation(name, delta := perturbations.read(path), origins.read(path, delta))
         return self
 
+    def stored_origin(self, spec: JobSpec) -> Origin | None:
+        """Of the δ that the job scores or starts from."""
+        return self.origins.get(spec.perturbation or spec.start_from or "")
+
     def add_perturbation(self, name: str, delta: Delta, origin: Origin | None) -> None:
         self.perturbations[name] = delta
         self.origins |= {name: origin} if origin else {}

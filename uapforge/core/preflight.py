@@ -41,7 +41,9 @@ class Findings:
 
 def check(spec: JobSpec, models: Sequence[Classifier], split: Split, device: torch.device, meter: Meter) -> Findings:
     """Every attacked model, on each dataset. The findings are the first model's, on the scored images."""
-    parts = [split.scored, *[split.fitting] * bool(spec.eval_dataset and not spec.data_free and not spec.perturbation)]
+    parts = [split.scored]
+    if spec.eval_dataset and not spec.data_free and not spec.perturbation:
+        parts.append(split.fitting)
     for model in models:
         # Labels settle a doubt, since the checks below fail unless the answers agree with them.
         if (doubt := _doubt(spec, model)) and all(part.labels_for(model, spec) is None for part in parts):

@@ -39,7 +39,7 @@ class Setup:
 
     @property
     def stored_origin(self) -> Origin | None:
-        return self.inputs.origins.get(self.spec.perturbation or self.spec.start_from or "")
+        return self.inputs.stored_origin(self.spec)
 
     def origin(self) -> Origin:
         """Of the δ that this job fits, until it has finished."""

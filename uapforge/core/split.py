@@ -72,7 +72,7 @@ class Split:
 
 def split(spec: JobSpec, inputs: Inputs, cache: Cache, on_gpu: bool) -> Split:
     model, stored = inputs.models[spec.model], spec.perturbation or spec.start_from
-    origin = inputs.origins.get(stored or "")
+    origin = inputs.stored_origin(spec)
 
     def shuffled(dataset: Dataset, made_up: bool = False) -> Part:
         order = np.random.default_rng(spec.split_seed).permutation(len(dataset))

@@ -46,12 +46,11 @@ def read_columns(shard: Entry) -> dict[str, list[Any]]:
 def read_parquet(shards: Sequence[Entry], account: Account) -> Iterator[Item]:
     account.settled.update(shards)
     shards = _of_chosen_folder(shards, account)
-    limits.check_image_count(sum(map(image_count, shards)))
+    counts = [image_count(shard) for shard in shards]
+    limits.check_image_count(sum(counts))
     columns = [read_columns(shard) for shard in shards]
     by_file = _splits_of(shards)
-    by_row = [
-        _take_splits(each) or [split] * image_count(s) for s, each, split in zip(shards, columns, by_file, strict=True)
-    ]
+    by_row = [_take_splits(own) or [split] * count for own, split, count in zip(columns, by_file, counts, strict=True)]
     wanted = iter(splits.in_chosen_split([split for rows in by_row for split in rows], "rows", account))
     for shard, own, rows in zip(shards, columns, by_row, strict=True):
         if any(kept := list(islice(wanted, len(rows)))):

@@ -36,12 +36,16 @@ def find(connection: Connection, project: str, kind: AssetKind, name: str) -> Ro
     return connection.execute(_named.where(_is(names, project, kind, name))).first()
 
 
+def _current(connection: Connection, project: str, kind: AssetKind, name: str) -> Row[Any]:
+    if not (row := find(connection, project, kind, name)):
+        raise NotFoundError(f"there is no {kind} named {name!r}")
+    return row
+
+
 def _versions(connection: Connection, project: str, kind: AssetKind, name: str) -> list[Row[Any]]:
     """Newest first."""
-    if not (current := find(connection, project, kind, name)):
-        raise NotFoundError(f"there is no {kind} named {name!r}")
     earlier = _earlier.where(_is(earlier_names, project, kind, name)).order_by(earlier_names.c.version.desc())
-    return [current, *connection.execute(earlier)]
+    return [_current(connection, project, kind, name), *connection.execute(earlier)]
 
 
 def _version(connection: Connection, project: str, kind: AssetKind, name: str, version: int) -> Row[Any]:
@@ -51,9 +55,7 @@ def _version(connection: Connection, project: str, kind: AssetKind, name: str, v
 
 
 def get(connection: Connection, project: str, kind: AssetKind, name: str) -> Asset:
-    if not (row := find(connection, project, kind, name)):
-        raise NotFoundError(f"there is no {kind} named {name!r}")
-    return Asset(**row._mapping)
+    return Asset(**_current(connection, project, kind, name)._mapping)
 
 
 def versions(connection: Connection, project: str, kind: AssetKind, name: str) -> list[Asset]:
@@ -92,11 +94,12 @@ def restore(connection: Connection, project: str, kind: AssetKind, name: str, ve
 def _point(connection: Connection, project: str, kind: AssetKind, name: str, key: str) -> Asset:
     """What the name meant until now stays, as an earlier version."""
     before = find(connection, project, kind, name)
-    if before and before.key != key:
+    if before and before.key == key:
+        return Asset(**before._mapping)
+    if before:
         connection.execute(earlier_names.insert().values({c.name: getattr(before, c.name) for c in earlier_names.c}))
-    if not before or before.key != key:
-        version = before.version + 1 if before else 1
-        upsert(connection, names, project=project, kind=kind, name=name, key=key, version=version, created_at=Now())
+    version = before.version + 1 if before else 1
+    upsert(connection, names, project=project, kind=kind, name=name, key=key, version=version, created_at=Now())
     return get(connection, project, kind, name)
 
 
@@ -133,7 +136,7 @@ def abandon(connection: Connection, key: str) -> None:
 def delete(connection: Connection, project: str, kind: AssetKind, name: str) -> None:
     """With all its versions. A job that has pinned an earlier one keeps its bytes until it ends."""
     projects.lock(connection, project)
-    refuse_if_pinned(connection, _versions(connection, project, kind, name)[0].key, f"the {kind} {name!r}")
+    refuse_if_pinned(connection, _current(connection, project, kind, name).key, f"the {kind} {name!r}")
     for table in (names, earlier_names):
         connection.execute(table.delete().where(_is(table, project, kind, name)))
 
