@@ -11,7 +11,7 @@ import torch
 from benchmarks import tasks
 from uapforge.core import packing, passes, runtime
 from uapforge.core.devices import choose_device, prepare_memory
-from uapforge.local import load_local_model
+from uapforge.local.jobs import load_local_model
 from uapforge.settings import Settings
 
 # The batch and the side of most of a default job's steps on a CPU.

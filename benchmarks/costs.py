@@ -19,8 +19,8 @@ from benchmarks import tasks
 from uapforge.core.watcher import Watcher
 from uapforge.datasets.items import Item
 from uapforge.datasets.pack import pack_items
-from uapforge.local import load_local_model, run_local
-from uapforge.spec import JobSpec
+from uapforge.local.jobs import load_local_model, run_local
+from uapforge.schemas.spec import JobSpec
 
 LIGHT = "timm/mobilenetv3_small_100.lamb_in1k"
 

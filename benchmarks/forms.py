@@ -12,9 +12,9 @@ import torch
 
 import uapforge
 from benchmarks import tasks
-from uapforge import onnx_files
 from uapforge.core.models import checkpoint
-from uapforge.model_config import Description
+from uapforge.files import onnx_files
+from uapforge.schemas.model_config import Description
 
 NAME = "timm/resnet18.tv_in1k"
 

@@ -8,9 +8,9 @@ from matplotlib.ticker import LogLocator
 
 from benchmarks import tasks
 from uapforge.core.inputs import Inputs
-from uapforge.core.tensor_datasets import dataset_of
-from uapforge.local import run_local
-from uapforge.spec import JobSpec
+from uapforge.local.jobs import run_local
+from uapforge.local.tensor_datasets import dataset_of
+from uapforge.schemas.spec import JobSpec
 
 OTHERS = ("margin", "confidence", "boundary", "history", "hybrid", "ensemble", "mc_dropout", "surrogate")
 PRIORS = {"uniform": {"type": "uniform"}}

@@ -14,9 +14,8 @@ from pathlib import Path
 
 import sqlalchemy as sa
 
-from tests.conftest import JOB, LONG_JOB, stocked
-from tests.support import toy
-from tests.support.stack import TOKEN, UAPFORGE, Stack
+from testbed import toy
+from testbed.stack import JOB, LONG_JOB, TOKEN, UAPFORGE, Stack, stocked
 from uapforge.db import jobs, tables
 
 # Three polls to one listing, from 20 connections that each pause between requests.

@@ -12,10 +12,10 @@ from matplotlib.ticker import LogLocator
 from benchmarks import baselines, tasks
 from uapforge.core.devices import choose_device, device_name
 from uapforge.core.inputs import Inputs
-from uapforge.core.tensor_datasets import dataset_of
-from uapforge.local import load_local_model, run_local
+from uapforge.local.jobs import load_local_model, run_local
+from uapforge.local.tensor_datasets import dataset_of
+from uapforge.schemas.spec import JobSpec
 from uapforge.settings import Settings
-from uapforge.spec import JobSpec
 
 # In multiples of t: what uapforge has to match after t.
 CIFAR = {"sign-SGD": 10, "Cos-UAP": 5, "ART": 100}

@@ -4,7 +4,7 @@ import os
 import tempfile
 
 from benchmarks import tasks
-from tests.support.stack import Stack
+from testbed.stack import Stack
 
 CIFAR = {"model": "cifar10-resnet20", "dataset": "cifar10-train", "eval_dataset": "cifar10-test"}
 PHOTOS = {"model": "timm/resnet50.tv_in1k", "dataset": "nips2017"}

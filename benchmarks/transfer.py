@@ -7,9 +7,9 @@ import torch
 from benchmarks import tasks
 from uapforge.core.constraint import spread
 from uapforge.core.inputs import Inputs
-from uapforge.core.tensor_datasets import dataset_of
-from uapforge.local import run_local
-from uapforge.spec import JobSpec
+from uapforge.local.jobs import run_local
+from uapforge.local.tensor_datasets import dataset_of
+from uapforge.schemas.spec import JobSpec
 
 RESNET, MOBILENET = "timm/resnet18.tv_in1k", "timm/mobilenetv3_small_100.lamb_in1k"
 VIT, PARTNER = "timm/vit_tiny_patch16_224.augreg_in21k_ft_in1k", "timm/resnet18.a1_in1k"

@@ -7,11 +7,14 @@ from typing import Literal, get_args, get_origin
 from pydantic import BaseModel, ByteSize
 from pydantic_core import to_json
 
-from uapforge import policy, settings, spec, sweeps
+from uapforge import settings
+from uapforge.pipelines import policy, sweeps
+from uapforge.schemas.fields import Strict, shown_xi
+from uapforge.schemas.spec import JobSpec
 
 MODELS = {
     model.__name__: model
-    for model in (*spec.Strict.__subclasses__(), sweeps.SweepSpec, policy.Policy, settings.Settings)
+    for model in (*Strict.__subclasses__(), JobSpec, sweeps.SweepSpec, policy.Policy, settings.Settings)
 }
 
 
@@ -29,7 +32,7 @@ def shown_default(name, field):
         return ""
     if isinstance(value, ByteSize):
         return f"`{value.human_readable()}`"
-    return f"`{spec.shown_xi(value) if name == 'xi' else to_json(value).decode().strip(chr(34))}`"
+    return f"`{shown_xi(value) if name == 'xi' else to_json(value).decode().strip(chr(34))}`"
 
 
 def table(model):

@@ -6,8 +6,8 @@ import pytest
 import torch
 from hypothesis import settings
 
-from tests.support import toy
-from tests.support.stack import Stack, missing_for_teams
+from testbed import toy
+from testbed.stack import Stack, missing_for_teams, stocked
 
 SHARED = Path(__file__).parents[2] / "shared"
 
@@ -80,12 +80,6 @@ def kind(request):
     return request.param
 
 
-def stocked(stack, toy_model, toy_data):
-    stack.client.add("model", "toy", toy_model)
-    stack.client.add("dataset", "stripes", toy_data)
-    return stack
-
-
 @pytest.fixture(scope="session")
 def served(tmp_path_factory, toy_model, toy_data):
     """`uapforge serve`, with the model `toy` and the dataset `stripes`."""
@@ -101,7 +95,3 @@ def stack(kind, request, tmp_path_factory, toy_model, toy_data):
         return
     with Stack(tmp_path_factory.mktemp("teams"), kind) as stack:
         yield stocked(stack.start("worker").start("api"), toy_model, toy_data)
-
-
-JOB = {"model": "toy", "dataset": "stripes", "budget": {"gradients": 512}}
-LONG_JOB = JOB | {"budget": {"gradients": 5_000_000}, "tuning": {"batch_size": 32}}

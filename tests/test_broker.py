@@ -7,8 +7,8 @@ import pytest
 import sqlalchemy as sa
 from kombu.exceptions import OperationalError
 
-from tests.support.stack import free_port, listening
-from uapforge.broker import Broker
+from testbed.stack import free_port, listening
+from uapforge.service.broker import Broker
 from uapforge.settings import Settings
 
 
@@ -31,6 +31,17 @@ def test_two_processes_may_declare_the_embedded_queue_at_once(tmp_path):
         sa.event.remove(sa.Engine, "before_cursor_execute", get_there_first)
     broker.top_up(2)
     assert len(raced) == 1 and run("SELECT count(*) FROM kombu_message") == [(2,)]
+
+
+def test_the_embedded_queue_polls_often_and_keeps_no_delivered_messages(tmp_path):
+    broker = Broker(Settings(home=tmp_path))
+    with broker.app.connection_for_read() as connection:
+        assert connection.transport.polling_interval == 0.1
+        for _ in range(3):
+            broker.top_up(1)
+            assert connection.default_channel.basic_get("uapforge", no_ack=True)
+    with contextlib.closing(sqlite3.connect(tmp_path / "broker.db")) as database:
+        assert database.execute("SELECT count(*) FROM kombu_message").fetchall() == [(1,)]
 
 
 def test_a_redis_certificate_is_verified_with_its_host_name(tmp_path):

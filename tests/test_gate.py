@@ -6,12 +6,12 @@ import numpy as np
 import pytest
 
 import uapforge
-from tests.support import toy
+from testbed import toy
 from uapforge.errors import InputError, parsed
-from uapforge.gate import Attacks, Decision, Run, decide, judge
-from uapforge.local import run_local
-from uapforge.policy import Policy
-from uapforge.results import Diagnostic
+from uapforge.local.jobs import run_local
+from uapforge.pipelines.gate import Attacks, Decision, Run, decide, judge
+from uapforge.pipelines.policy import Policy
+from uapforge.schemas.results import Diagnostic
 
 
 @pytest.fixture(scope="module")

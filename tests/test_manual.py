@@ -14,9 +14,9 @@ import safetensors.torch
 import torch
 import yaml
 
-from tests.support import toy
-from uapforge.model_config import ModelConfig
-from uapforge.spec import JobSpec
+from testbed import toy
+from uapforge.schemas.model_config import ModelConfig
+from uapforge.schemas.spec import JobSpec
 
 ROOT = Path(__file__).parents[1]
 PAGES = [ROOT / "README.md", *sorted(ROOT.glob("docs/*.md"))]

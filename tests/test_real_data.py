@@ -8,13 +8,13 @@ import torch
 
 import uapforge
 from benchmarks import forms
-from tests.support.stack import UAPFORGE
+from testbed.stack import UAPFORGE
 from uapforge.core import passes
 from uapforge.core.inputs import load_dataset
 from uapforge.core.meter import Meter
 from uapforge.core.models.probes import agree
 from uapforge.datasets.decoded import Decoded
-from uapforge.local import load_local_model
+from uapforge.local.jobs import load_local_model
 from uapforge.settings import Settings
 
 

@@ -3,7 +3,8 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from uapforge.errors import InputError, parsed
-from uapforge.spec import JobSpec, levels_within
+from uapforge.schemas.fields import levels_within
+from uapforge.schemas.spec import JobSpec
 
 BASE = {"model": "m", "dataset": "d"}
 

@@ -12,13 +12,12 @@ from alembic import command
 from alembic.config import Config
 
 import uapforge
-from tests.conftest import JOB, stocked
-from tests.support.stack import UAPFORGE, Stack, missing_for_teams, postgres_programs
+from testbed.stack import JOB, UAPFORGE, Stack, missing_for_teams, postgres_programs, stocked
 from uapforge.cli.local_runner import Local
 from uapforge.datasets.pack import Dataset
 from uapforge.db import assets
-from uapforge.gate import Attacks, Run, decide
-from uapforge.policy import Policy
+from uapforge.pipelines.gate import Attacks, Run, decide
+from uapforge.pipelines.policy import Policy
 
 
 def is_within(old, new):
@@ -67,6 +66,13 @@ def test_an_older_output_folder_is_a_baseline_and_knows_its_held_out_images(rele
     baseline = [Local().earlier(str(released / "out"))]
     (check,) = decide(Policy(max_regression=0), Attacks([Run(fresh.result, fresh.evidence)]), baseline)
     assert "bit for bit" in check.reason
+
+
+def test_scoring_into_an_older_output_folder_keeps_its_deltas_origin(released):
+    options = "--model folders/plain --dataset stripes.npz --perturbation out/perturbation.npy --out out --json"
+    command = [*UAPFORGE, "evaluate", *options.split(), "--set", "held_out_only=true"]
+    assert json.loads(subprocess.check_output(command, cwd=released))["scored_on"] == "held_out"
+    assert json.loads((released / "out/origin.json").read_text())["finished"]
 
 
 def test_an_older_homes_names_serve_a_run_in_process_before_any_server_starts(released, monkeypatch):

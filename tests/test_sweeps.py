@@ -3,11 +3,11 @@
 import numpy as np
 import pytest
 
-from tests.support import toy
+from testbed import toy
 from uapforge.cli.local_runner import Local
 from uapforge.errors import InputError
+from uapforge.pipelines.sweeps import SweepSpec
 from uapforge.report import texts
-from uapforge.sweeps import SweepSpec
 
 
 @pytest.fixture(scope="module")

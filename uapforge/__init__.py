@@ -5,11 +5,11 @@ from typing import TYPE_CHECKING, Any
 
 if TYPE_CHECKING:
     from uapforge.client import Client
-    from uapforge.python_api import attack, evaluate
-    from uapforge.spec import JobSpec
+    from uapforge.local.python_api import attack, evaluate
+    from uapforge.schemas.spec import JobSpec
 
 __all__ = ["Client", "JobSpec", "attack", "evaluate"]
-_HOMES = {"Client": "client", "JobSpec": "spec", "attack": "python_api", "evaluate": "python_api"}
+_HOMES = {"Client": "client", "JobSpec": "schemas.spec", "attack": "local.python_api", "evaluate": "local.python_api"}
 
 
 def __getattr__(name: str) -> Any:

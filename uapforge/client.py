@@ -11,10 +11,9 @@ from pathlib import Path
 from typing import TYPE_CHECKING, Any
 from urllib.parse import quote
 
-import httpx
+import httpx2
 from pydantic import BaseModel
 
-from uapforge import archives, home
 from uapforge.datasets.choices import Choices
 from uapforge.errors import (
     ConflictError,
@@ -25,14 +24,17 @@ from uapforge.errors import (
     describe_fields,
     parsed,
 )
-from uapforge.resources import ENDED, NAME_PATTERN, Asset, Event, Job, ListedJob, Page, Worker
-from uapforge.results import CurvePoint, Evidence
+from uapforge.files import archives
+from uapforge.pipelines.sweeps import Sweep, SweepSpec
+from uapforge.schemas.bodies import ENDED, NAME_PATTERN, Asset, Event, Job, ListedJob, Page, Worker
+from uapforge.schemas.fields import AssetKind
+from uapforge.schemas.results import CurvePoint, Evidence
+from uapforge.schemas.spec import JobSpec
+from uapforge.service import home
 from uapforge.settings import Settings
-from uapforge.spec import AssetKind, JobSpec
-from uapforge.sweeps import Sweep, SweepSpec
 
 if TYPE_CHECKING:
-    from uapforge.perturbations import Delta
+    from uapforge.files.perturbations import Delta
 
 _REFUSALS = {400: InputError, 404: NotFoundError, 409: ConflictError, 413: LimitError, 422: InputError}
 _RETRIED = (502, 503, 504)
@@ -59,10 +61,10 @@ class Client:
             raise InputError(f"set UAPFORGE_TOKEN to a token for {self.url}")
         headers = {"Authorization": f"Bearer {(token or home.own_token(settings)).strip()}"}
         secure = self.url.startswith("https")  # loading certificates takes a tenth of a second
-        self._http = httpx.Client(
+        self._http = httpx2.Client(
             base_url=self.url,
             headers=headers,
-            timeout=httpx.Timeout(60, connect=5),
+            timeout=httpx2.Timeout(60, connect=5),
             verify=secure,
             trust_env=not is_local,
         )
@@ -88,17 +90,13 @@ class Client:
         last = "0"
         while True:
             response = self._send("GET", _path("jobs", job_id, "events"), stream=True, headers={"Last-Event-ID": last})
-            fields: dict[str, str] = {}
             try:
-                for line in response.iter_lines():
-                    name, _, value = line.partition(": ")
-                    fields[name] = value
-                    if not line and "data" in fields:
-                        event, last, fields = Event.model_validate_json(fields["data"]), fields["id"], {}
-                        yield event
-                        if event.status in ENDED:
-                            return
-            except httpx.TransportError:
+                for sent in httpx2.EventSource(response, max_event_size=None):
+                    event, last = Event.model_validate_json(sent.data), sent.id
+                    yield event
+                    if event.status in ENDED:
+                        return
+            except httpx2.TransportError:
                 time.sleep(_RECONNECT_SECONDS)
             finally:
                 response.close()
@@ -177,7 +175,7 @@ class Client:
                         "Content-Length": str(file.stat().st_size),
                         "Content-Type": "application/octet-stream",
                     },
-                    timeout=httpx.Timeout(3700, connect=5),  # the server decodes every image before it answers
+                    timeout=httpx2.Timeout(3700, connect=5),  # the server decodes every image before it answers
                 )
         return Asset.model_validate_json(response.content)
 
@@ -209,7 +207,7 @@ class Client:
     def _get(self, *parts: str, **query: Any) -> bytes:
         return self._send("GET", _path(*parts), params=query).content
 
-    def _send(self, method: str, path: str, stream: bool = False, **options: Any) -> httpx.Response:
+    def _send(self, method: str, path: str, stream: bool = False, **options: Any) -> httpx2.Response:
         pause, failed_at = 0.1, None
         while True:
             try:
@@ -220,7 +218,7 @@ class Client:
                 failure = _failure(response)
                 if response.status_code not in _RETRIED:
                     raise failure
-            except httpx.TransportError as error:
+            except httpx2.TransportError as error:
                 failure = UapforgeError(f"cannot reach {self.url}: {error}")
             failed_at = failed_at or time.monotonic()
             if time.monotonic() - failed_at >= (self.patience if self._answered else min(self.patience, 3)):
@@ -249,7 +247,10 @@ def _one_file(kind: AssetKind, path: Path, scratch: Path) -> Path:
         archives.zip_folder(path, scratch)
         return scratch
     if kind == "perturbation":
-        from uapforge import origins, perturbations  # here, as NumPy would slow the start of every command
+        from uapforge.files import (
+            origins,
+            perturbations,  # here, as NumPy would slow the start of every command
+        )
 
         if perturbations.is_npy(path) and (origin := origins.read(path, delta := perturbations.read(path))):
             scratch.write_bytes(origins.as_safetensors(delta, origin))
@@ -265,7 +266,7 @@ def _path(*parts: str) -> str:
     return "/v1/" + "/".join(quote(part, safe="") for part in parts)
 
 
-def _failure(response: httpx.Response) -> UapforgeError:
+def _failure(response: httpx2.Response) -> UapforgeError:
     response.read()
     is_json = response.headers.get("content-type") == "application/json"
     detail = (is_json and response.json().get("detail")) or f"{response.status_code} {response.reason_phrase}"

@@ -7,7 +7,7 @@ import platformdirs
 from pydantic import ByteSize, Field, SecretStr
 from pydantic_settings import BaseSettings, SettingsConfigDict
 
-from uapforge.cache import Cache
+from uapforge.files.cache import Cache
 
 Seconds = Annotated[float, Field(gt=0)]
 

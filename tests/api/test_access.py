@@ -7,8 +7,7 @@ import sys
 
 import pytest
 
-from tests.conftest import JOB, LONG_JOB
-from tests.support.stack import UAPFORGE
+from testbed.stack import JOB, LONG_JOB, UAPFORGE
 
 PUBLIC = {"/healthz", "/readyz"}
 

@@ -11,9 +11,8 @@ import safetensors.numpy
 from PIL import Image
 
 import uapforge
-from tests.conftest import JOB, LONG_JOB
-from tests.support import toy
-from tests.support.stack import eventually
+from testbed import toy
+from testbed.stack import JOB, LONG_JOB, eventually
 
 
 def events(stack, job_id, **headers):

@@ -10,9 +10,8 @@ import numpy as np
 import pytest
 from torch import nn
 
-from tests.conftest import JOB, LONG_JOB, stocked
-from tests.support import toy
-from tests.support.stack import TOKEN, Stack, eventually, free_port, listening
+from testbed import toy
+from testbed.stack import JOB, LONG_JOB, TOKEN, Stack, eventually, free_port, listening, stocked
 from uapforge.client import Client
 from uapforge.errors import ConflictError, InputError, LimitError, UapforgeError
 

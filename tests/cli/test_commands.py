@@ -11,15 +11,14 @@ import safetensors.torch
 import torch
 from PIL import Image
 
-from tests.conftest import LONG_JOB
+from testbed import toy
+from testbed.stack import LONG_JOB, UAPFORGE, Stack, eventually
 from tests.faults.harm import is_alive
-from tests.support import toy
-from tests.support.stack import UAPFORGE, Stack, eventually
 from uapforge.client import Client
 from uapforge.errors import InputError
 
 
-@pytest.mark.parametrize("module", ["cli", "client", "api.app", "worker.app", "cli.runners"])
+@pytest.mark.parametrize("module", ["cli", "client", "api.app", "worker.app", "cli.remote_runner"])
 def test_only_the_job_process_imports_torch(module):
     code = f"import sys, uapforge.{module}; sys.exit('torch' in sys.modules)"
     assert subprocess.run([sys.executable, "-c", code]).returncode == 0

@@ -2,7 +2,7 @@ import pytest
 import torch
 
 import uapforge
-from tests.support import toy
+from testbed import toy
 
 
 @pytest.fixture(scope="session")

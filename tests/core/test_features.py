@@ -5,7 +5,7 @@ import timm
 import torch
 from torch import nn
 
-from tests.support import toy
+from testbed import toy
 from uapforge.core import features, fitting
 from uapforge.core.objective import Objective
 

@@ -13,9 +13,9 @@ import transformers
 from torch import nn
 from torch.nn import functional
 
+from testbed import toy
 from tests.core.test_models import NORMALISATION, photo, same_outputs
 from tests.core.test_trust import Then
-from tests.support import toy
 from uapforge.cli import conversion
 from uapforge.core.models import checkpoint
 from uapforge.core.models.cifar import ARCHITECTURES
@@ -23,7 +23,7 @@ from uapforge.core.models.folder import load_folder
 from uapforge.core.models.hub import load_hub
 from uapforge.core.models.probes import agree, probe_images
 from uapforge.errors import InputError, SetupError
-from uapforge.model_config import Description
+from uapforge.schemas.model_config import Description
 
 UNLABELLED = {"labels": None, "task": None, "gradients": 32}
 

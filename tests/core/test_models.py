@@ -13,8 +13,7 @@ from torch import nn
 from torch.nn import functional
 
 import uapforge
-from tests.support import toy
-from uapforge import onnx_files
+from testbed import toy
 from uapforge.core import runtime
 from uapforge.core.models import checkpoint
 from uapforge.core.models.cifar import ARCHITECTURES
@@ -23,7 +22,8 @@ from uapforge.core.models.folder import load_folder
 from uapforge.core.models.hub import load_hub
 from uapforge.core.models.probes import agree, probe_images
 from uapforge.errors import InputError, SetupError
-from uapforge.model_config import Description, Preprocessing
+from uapforge.files import onnx_files
+from uapforge.schemas.model_config import Description, Preprocessing
 
 NORMALISATION = {"mean": [0.5], "std": [0.25]}
 

@@ -10,13 +10,13 @@ import torch
 from onnx import TensorProto, helper, numpy_helper
 from onnx.backend.test.case.node import collect_testcases
 
-from uapforge import onnx_files
 from uapforge.core import runtime
 from uapforge.core.models.folder import load_folder
-from uapforge.core.models.onnx_graph import TorchGraph
-from uapforge.core.models.onnx_operators import OPERATORS
+from uapforge.core.models.onnx.graph import TorchGraph
+from uapforge.core.models.onnx.operators import OPERATORS
 from uapforge.core.models.probes import agree, probe_images
-from uapforge.model_config import Description
+from uapforge.files import onnx_files
+from uapforge.schemas.model_config import Description
 
 NOT_IN_A_CLASSIFIER = ("training", "argmax", "empty", "zero_dim", "allowzero", "_expanded")
 """Training modes, the positions of maxima, tensors without elements, and operators written out as others."""

@@ -7,14 +7,15 @@ import torch
 from torch import nn
 
 import uapforge
-from tests.support import toy
+from testbed import toy
 from uapforge.core.inputs import Inputs
 from uapforge.core.job import run_job
 from uapforge.core.objective import Objective
 from uapforge.core.watcher import Watcher
-from uapforge.local import locate
+from uapforge.local.jobs import locate
+from uapforge.schemas.options import LossName, PriorName
+from uapforge.schemas.spec import JobSpec
 from uapforge.settings import Settings
-from uapforge.spec import JobSpec, LossName, PriorName
 
 PRIORS = [name for name in get_args(PriorName) if name != "ensemble"]
 

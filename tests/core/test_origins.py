@@ -5,15 +5,15 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from tests.support import toy
-from uapforge import origins, perturbations
+from testbed import toy
 from uapforge.core.inputs import Inputs
 from uapforge.core.setup import set_up
-from uapforge.core.tensor_datasets import dataset_of
 from uapforge.errors import SetupError
-from uapforge.local import load_local_model
+from uapforge.files import origins, perturbations
+from uapforge.local.jobs import load_local_model
+from uapforge.local.tensor_datasets import dataset_of
+from uapforge.schemas.spec import JobSpec
 from uapforge.settings import Settings
-from uapforge.spec import JobSpec
 
 IMAGES, LABELS = toy.stripes(600)
 JOBS = st.fixed_dictionaries(

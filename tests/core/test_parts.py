@@ -12,7 +12,7 @@ from uapforge.core.losses import LOSSES, Goal
 from uapforge.core.sampler import balanced_subset, weights_of
 from uapforge.core.setting import Setting
 from uapforge.intervals import wilson
-from uapforge.spec import JobSpec
+from uapforge.schemas.spec import JobSpec
 
 seeds = st.integers(0, 2**20)
 

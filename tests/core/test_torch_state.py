@@ -13,7 +13,7 @@ from torch.nn.utils import prune
 
 from uapforge.core import runtime
 from uapforge.core.models.probes import probe_images
-from uapforge.local import load_local_model
+from uapforge.local.jobs import load_local_model
 
 
 @contextlib.contextmanager

@@ -9,7 +9,7 @@ import torch
 from torch import nn
 
 import uapforge
-from tests.support import toy
+from testbed import toy
 from uapforge.errors import InputError, SetupError
 
 IMAGES, LABELS = toy.stripes(600)

@@ -8,9 +8,8 @@ import pytest
 from PIL import Image
 from playwright.sync_api import expect, sync_playwright
 
-from tests.conftest import JOB, LONG_JOB
-from tests.support import toy
-from tests.support.stack import TOKEN, Stack
+from testbed import toy
+from testbed.stack import JOB, LONG_JOB, TOKEN, Stack
 
 MARKUP = "<img src=x onerror=alert(1)>"
 expect.set_options(timeout=90_000)

@@ -11,16 +11,17 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 from PIL import Image
 
+from testbed import toy
 from tests.datasets.test_sources import EXPECTED, IMAGES, LABELS, cifar, contents, npz, png, table, with_table
-from tests.support import toy
-from uapforge import archives, limits
-from uapforge.cache import Cache
+from uapforge import limits
 from uapforge.core.inputs import load_dataset
 from uapforge.core.models.classifier import _imagenet
-from uapforge.core.tensor_datasets import dataset_of
 from uapforge.datasets.choices import Choices
 from uapforge.datasets.classes import Classes
 from uapforge.errors import ChoiceError, InputError, LimitError
+from uapforge.files import archives
+from uapforge.files.cache import Cache
+from uapforge.local.tensor_datasets import dataset_of
 
 OTHERS, OTHER_LABELS = toy.stripes(8, seed=1, shape=(32, 32))
 NAMES = [toy.CLASSES[label] for label in LABELS]

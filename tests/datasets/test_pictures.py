@@ -7,9 +7,9 @@ from hypothesis import given
 from hypothesis import strategies as st
 from PIL import Image
 
-from uapforge.datasets.pictures import decode, pages
+from uapforge.datasets.pictures import Transform, decode, pages
 from uapforge.errors import InputError
-from uapforge.model_config import Preprocessing
+from uapforge.schemas.model_config import Preprocessing
 
 COLOURS = np.array([[[255, 0, 0], [0, 255, 0], [0, 0, 255]], [[255, 255, 255], [0, 0, 0], [255, 255, 0]]], np.uint8)
 RGB = Image.fromarray(COLOURS)
@@ -60,4 +60,4 @@ def test_the_transform_equals_timms(size, shape, crop_pct, crop_mode, interpolat
     config = {"input_size": (3, *shape), "mean": (0.4, 0.5, 0.6), "std": (1, 1, 1), "interpolation": interpolation}
     config |= {"crop_pct": crop_pct, "crop_mode": crop_mode}
     theirs = timm.data.create_transform(**config, normalize=False)(picture)
-    assert np.array_equal(Preprocessing(**config).transform()(picture), theirs)
+    assert np.array_equal(Transform.of(Preprocessing(**config))(picture), theirs)

@@ -11,13 +11,14 @@ import pyarrow.parquet as pq
 import pytest
 from PIL import Image
 
-from tests.support import toy
-from uapforge import archives, limits
-from uapforge.cache import Cache
+from testbed import toy
+from uapforge import limits
 from uapforge.core.inputs import load_dataset
 from uapforge.core.models.classifier import _imagenet
 from uapforge.datasets.classes import Classes
 from uapforge.errors import InputError, LimitError
+from uapforge.files import archives
+from uapforge.files.cache import Cache
 
 IMAGES, LABELS = toy.stripes(12, shape=(32, 32))
 CLASSES = Classes(4, toy.CLASSES)

@@ -8,12 +8,12 @@ import pytest
 from alembic.autogenerate import compare_metadata
 from alembic.migration import MigrationContext
 
-from tests.support.stack import Stack
-from uapforge import sweeps
+from testbed.stack import Stack
 from uapforge.db import artifacts, jobs, projects, queue, submissions, tables
-from uapforge.resources import Failure, Progress
+from uapforge.pipelines import sweeps
+from uapforge.schemas.bodies import Failure, Progress
+from uapforge.schemas.spec import JobSpec
 from uapforge.settings import Settings
-from uapforge.spec import JobSpec
 
 SPEC = {"model": "timm/resnet18", "data_free": True}
 

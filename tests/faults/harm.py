@@ -8,9 +8,8 @@ import time
 
 import psutil
 
-from tests.conftest import JOB
-from tests.support.stack import eventually
-from uapforge.resources import ENDED
+from testbed.stack import JOB, eventually
+from uapforge.schemas.bodies import ENDED
 
 QUICK = {"lease_seconds": 4, "checkpoint_seconds": 0.2}
 SPEC = JOB | {"budget": {"gradients": 3072}}

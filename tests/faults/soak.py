@@ -8,10 +8,9 @@ from collections import Counter
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
-from tests.conftest import stocked
+from testbed import toy
+from testbed.stack import Stack, eventually, stocked
 from tests.faults import harm
-from tests.support import toy
-from tests.support.stack import Stack, eventually
 
 
 def soak(stack, count, seed):

@@ -3,9 +3,8 @@
 import pytest
 import torch
 
-from tests.conftest import LONG_JOB, stocked
+from testbed.stack import LONG_JOB, Stack, eventually, stocked
 from tests.faults import harm
-from tests.support.stack import Stack, eventually
 
 
 @pytest.fixture(scope="module")

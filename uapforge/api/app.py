@@ -11,9 +11,9 @@ from fastapi import FastAPI
 from uapforge.api import assets, dashboard, downloads, jobs, operations, problems, sweeps, tokens, uploads
 from uapforge.api.context import Parts
 from uapforge.db.database import patiently
-from uapforge.reconciler import Repeater
+from uapforge.schemas.fields import AssetKind
+from uapforge.service.reconciler import Repeater
 from uapforge.settings import Settings
-from uapforge.spec import AssetKind
 
 _DESCRIPTION = """
 Fit one small perturbation δ that changes most of an image classifier's answers, and score it on held-out images.

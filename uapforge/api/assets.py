@@ -11,8 +11,8 @@ from uapforge.api.problems import problems
 from uapforge.datasets.choices import Choices
 from uapforge.db import assets
 from uapforge.errors import NotFoundError
-from uapforge.resources import Asset, Name, Page
-from uapforge.spec import AssetKind
+from uapforge.schemas.bodies import Asset, Name, Page
+from uapforge.schemas.fields import AssetKind
 
 _FORMS: dict[AssetKind, str] = {
     "model": "a zip or tar of a model folder",

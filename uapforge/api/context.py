@@ -9,13 +9,13 @@ from fastapi.concurrency import run_in_threadpool
 from fastapi.security import HTTPAuthorizationCredentials, HTTPBearer
 
 from uapforge.api.feed import Feed
-from uapforge.broker import Broker
 from uapforge.db import projects
 from uapforge.db.database import Database
-from uapforge.reconciler import Reconciler
-from uapforge.resources import Caller, Role
+from uapforge.schemas.bodies import Caller, Role
+from uapforge.service.broker import Broker
+from uapforge.service.file_store import FileStore
+from uapforge.service.reconciler import Reconciler
 from uapforge.settings import Settings
-from uapforge.storage import Storage
 
 
 class Parts:
@@ -23,7 +23,7 @@ class Parts:
 
     def __init__(self, settings: Settings) -> None:
         self.settings = settings
-        self.database, self.storage = Database(settings), Storage(settings)
+        self.database, self.file_store = Database(settings), FileStore(settings)
         self.reconciler = Reconciler(settings, self.database, Broker(settings))
         self.feed = Feed(self.database)
 

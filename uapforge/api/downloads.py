@@ -8,15 +8,15 @@ from fastapi import APIRouter, Query, Response
 from pydantic import TypeAdapter
 from sqlalchemy import Connection
 
-from uapforge import origins, perturbations
 from uapforge.api.context import Id, Reader, Service
 from uapforge.api.problems import problems
 from uapforge.db import artifacts, jobs
 from uapforge.errors import ConflictError
-from uapforge.perturbations import Delta
+from uapforge.files import origins, perturbations
+from uapforge.files.perturbations import Delta
 from uapforge.report import pages, plots, texts
-from uapforge.results import CurvePoint, Evidence, Origin, Outcome, curve_csv
-from uapforge.spec import Text
+from uapforge.schemas.fields import Text
+from uapforge.schemas.results import CurvePoint, Evidence, Origin, Outcome, curve_csv
 
 router = APIRouter(prefix="/v1", tags=["results"], responses=problems(404))
 _MEDIA = {

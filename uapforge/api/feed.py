@@ -12,7 +12,7 @@ from sqlalchemy import Row
 
 from uapforge.db import jobs, projects
 from uapforge.db.database import UNAVAILABLE, Database
-from uapforge.resources import ENDED
+from uapforge.schemas.bodies import ENDED
 
 _POLL_SECONDS = 0.1
 _KEEP_ALIVE_SECONDS = 10

@@ -10,9 +10,11 @@ from uapforge.api.context import Admin, Id, IdempotencyKey, Reader, Service, Sub
 from uapforge.api.problems import problems
 from uapforge.db import jobs, queue, submissions
 from uapforge.errors import ConflictError
-from uapforge.resources import Job, ListedJob, Page, Status
-from uapforge.results import Record
-from uapforge.spec import JobSpec, PriorName, Reference, Text
+from uapforge.schemas.bodies import Job, ListedJob, Page, Status
+from uapforge.schemas.fields import Reference, Text
+from uapforge.schemas.options import PriorName
+from uapforge.schemas.results import Record
+from uapforge.schemas.spec import JobSpec
 
 log = logging.getLogger(__name__)
 router = APIRouter(prefix="/v1/jobs", tags=["jobs"])

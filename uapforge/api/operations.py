@@ -10,7 +10,7 @@ from starlette.types import ASGIApp, Message, Receive, Scope, Send
 from uapforge.api.context import Reader, Service
 from uapforge.api.problems import problems
 from uapforge.db import jobs, queue, workers
-from uapforge.resources import ENDED, Page, Worker
+from uapforge.schemas.bodies import ENDED, Page, Worker
 
 public = APIRouter(tags=["operations"])
 router = APIRouter(tags=["operations"])

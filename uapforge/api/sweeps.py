@@ -8,9 +8,9 @@ from uapforge.api.context import Admin, Id, IdempotencyKey, Reader, Service, Sub
 from uapforge.api.downloads import file_response, sends
 from uapforge.api.problems import problems
 from uapforge.db import submissions, sweeps
+from uapforge.pipelines.sweeps import Sweep, SweepSpec
 from uapforge.report import pages
-from uapforge.resources import Page
-from uapforge.sweeps import Sweep, SweepSpec
+from uapforge.schemas.bodies import Page
 
 router = APIRouter(prefix="/v1/sweeps", tags=["sweeps"])
 _BASE = {"model": "timm/resnet18.tv_in1k", "dataset": "photos"}

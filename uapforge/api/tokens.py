@@ -5,7 +5,7 @@ from fastapi import APIRouter
 from uapforge.api.context import Admin, Id, Reader, Service
 from uapforge.api.problems import problems
 from uapforge.db import projects
-from uapforge.resources import Caller, NewToken, Page, TokenRequest
+from uapforge.schemas.bodies import Caller, NewToken, Page, TokenRequest
 
 router = APIRouter(prefix="/v1", tags=["tokens"])
 

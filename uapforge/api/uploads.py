@@ -23,8 +23,8 @@ from uapforge.api.context import Parts
 from uapforge.datasets.choices import Choices
 from uapforge.db import assets
 from uapforge.errors import ChoiceError, InputError, LimitError, UapforgeError
-from uapforge.resources import Asset
-from uapforge.spec import AssetKind
+from uapforge.schemas.bodies import Asset
+from uapforge.schemas.fields import AssetKind
 
 _CHECKS_AT_ONCE = anyio.CapacityLimiter(2)
 _CHECK_SECONDS = 3600
@@ -69,7 +69,7 @@ def _keep(
         quota = service.settings.max_project_bytes
         key = assets.reserve(connection, project, kind, sha256, choices, stored.stat().st_size, summary, quota)
     try:
-        service.storage.put(key, stored)
+        service.file_store.put(key, stored)
     except Exception:
         with database.writing() as connection:
             assets.abandon(connection, key)
@@ -81,7 +81,7 @@ def _keep(
 
 
 def _check(kind: AssetKind, folder: Path) -> dict[str, Any]:
-    command = [sys.executable, "-P", "-m", "uapforge.intake", kind, str(folder)]
+    command = [sys.executable, "-P", "-m", "uapforge.service.upload_check", kind, str(folder)]
     try:
         status = subprocess.run(command, env=os.environ | {"HF_HUB_OFFLINE": "1"}, timeout=_CHECK_SECONDS).returncode
     except subprocess.TimeoutExpired:

@@ -11,8 +11,8 @@ from uapforge.cli import conversion, display, options
 from uapforge.errors import InputError
 
 if TYPE_CHECKING:
-    from uapforge.resources import Asset
-    from uapforge.spec import AssetKind
+    from uapforge.schemas.bodies import Asset
+    from uapforge.schemas.fields import AssetKind
 
 _Name = Annotated[str, Argument(help="The name that jobs will use.")]
 _Path = Annotated[Path, Argument(help="A file or folder.", exists=True)]
@@ -133,7 +133,7 @@ def convert(
 
 
 def _upload(kind: "AssetKind", name: str, path: Path, url: str | None, as_json: bool, **choices: str | None) -> None:
-    from uapforge.cli.runners import Remote
+    from uapforge.cli.remote_runner import Remote
 
     _print(Remote(options.connect(url)).upload(kind, name, path, **choices), as_json)
 

@@ -43,7 +43,7 @@ def stated(parameters: dict[str, Any]) -> dict[str, Any]:
 
 def convert(file: Path, folder: Path, options: dict[str, Any]) -> None:
     """Nothing is written unless the whole folder is."""
-    from uapforge.model_config import Description
+    from uapforge.schemas.model_config import Description
 
     sides = _numbers(options, "input_size")
     preprocessing = {key: options.get(key) for key in ("crop_pct", "interpolation", "pixel_range")} | {
@@ -62,7 +62,7 @@ def convert(file: Path, folder: Path, options: dict[str, Any]) -> None:
     )
     with tempfile.TemporaryDirectory() as draft:
         if file.suffix.lower() == ".onnx":
-            from uapforge import onnx_files
+            from uapforge.files import onnx_files
 
             if idle := [option.replace("_", "-") for option in _FOR_CHECKPOINTS if option in options]:
                 raise InputError(f"an ONNX file holds its own network and weights; leave --{idle[0]} out")
@@ -93,7 +93,7 @@ def _class_names(file: Path) -> list[str]:
 
 
 def _numbers(options: dict[str, Any], option: str) -> list[Any] | None:
-    from uapforge.spec import fraction
+    from uapforge.schemas.fields import fraction
 
     text = options.get(option)
     try:

@@ -16,11 +16,13 @@ from pathlib import Path
 
 from PIL import Image, ImageDraw, ImageFont
 
-from uapforge.cli import display, runners
+from uapforge.cli import display, output_folder
+from uapforge.cli.remote_runner import Remote
 from uapforge.client import Client
 from uapforge.errors import UapforgeError
-from uapforge.results import Example
-from uapforge.spec import Budget, JobSpec
+from uapforge.schemas.options import Budget
+from uapforge.schemas.results import Example
+from uapforge.schemas.spec import JobSpec
 
 _MODEL = "timm/resnet18.tv_in1k"
 # Split by photo: crops of one photo overlap, and would leak from fitting into scoring.
@@ -37,7 +39,7 @@ _SCORED = ("chelsea.png", "coffee.png", "motorcycle_left.png", "camera.png")
 
 
 def run_demo(out: Path, as_json: bool) -> None:
-    runners.clear(out, runners.FILES)
+    output_folder.clear(out)
     with tempfile.TemporaryDirectory() as scratch, _service(Path(scratch)) as client:
         display.note(f"A service is running at {client.url}. Attacking {_MODEL} at L∞ 10/255.")
         fitting, scored = (
@@ -45,7 +47,7 @@ def run_demo(out: Path, as_json: bool) -> None:
             _crops(_SCORED, 30, Path(scratch, "scored")),
         )
         spec = JobSpec(model=_MODEL, dataset=str(fitting), eval_dataset=str(scored), budget=Budget(gradients=768))
-        run = runners.Remote(client).run(spec, out)
+        run = Remote(client).run(spec, out)
     _before_and_after(run.evidence.examples).save(out / "before-after.png")
     display.print_result(run.result, as_json)
     display.note(

@@ -8,8 +8,8 @@ from typing import TYPE_CHECKING, Any
 from uapforge.errors import printable
 
 if TYPE_CHECKING:
-    from uapforge.resources import Asset
-    from uapforge.results import Result
+    from uapforge.schemas.bodies import Asset, Progress
+    from uapforge.schemas.results import Result
 
 Update = Callable[[str, float], None]
 
@@ -41,6 +41,13 @@ def note_what_is_left(asset: "Asset") -> None:
         note(f"this model can score a stored δ, but cannot be attacked: {reason}")
 
 
+def describe(progress: "Progress") -> str:
+    if progress.phase != "fitting" or progress.fooling_rate is None:
+        return progress.phase
+    left = "" if progress.eta_seconds is None else f", {progress.eta_seconds:.0f} s left"
+    return f"fitting: {progress.fooling_rate:.0%} of the latest batches fooled{left}"
+
+
 def print_result(result: "Result", as_json: bool) -> None:
     from uapforge.report import texts
 
@@ -67,9 +74,10 @@ def progress_bar() -> Iterator[Update]:
         yield log
         return
     from rich.console import Console
-    from rich.progress import BarColumn, Progress, TaskProgressColumn, TextColumn
+    from rich.progress import BarColumn, TaskProgressColumn, TextColumn
+    from rich.progress import Progress as Bar
 
     columns = (BarColumn(), TaskProgressColumn(), TextColumn("{task.description}", markup=False))
-    with Progress(*columns, console=Console(stderr=True), transient=True) as bar:
+    with Bar(*columns, console=Console(stderr=True), transient=True) as bar:
         task = bar.add_task("", total=1)
         yield lambda text, fraction: bar.update(task, description=printable(text), completed=fraction)

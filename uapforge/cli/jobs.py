@@ -5,10 +5,10 @@ from typing import TYPE_CHECKING, Annotated
 
 from typer import Argument, Option, Typer
 
-from uapforge.cli import display, options
+from uapforge.cli import display, options, output_folder
 
 if TYPE_CHECKING:
-    from uapforge.resources import Job
+    from uapforge.schemas.bodies import Job
 
 app = Typer(help="List, follow, cancel and download a server's jobs.", no_args_is_help=True)
 _Id = Annotated[str, Argument(help="The job's id.")]
@@ -53,7 +53,7 @@ def show(job_id: _Id, url: options.Url = None, as_json: options.Json = False) ->
 @app.command()
 def watch(job_id: _Id, url: options.Url = None, as_json: options.Json = False) -> None:
     """Follow a job to its end. Ctrl-C leaves it running."""
-    from uapforge.cli.runners import Remote, result_of
+    from uapforge.cli.remote_runner import Remote, result_of
 
     job = Remote(options.connect(url)).follow(job_id)
     if as_json or job.result:
@@ -70,15 +70,15 @@ def cancel(job_id: _Id, url: options.Url = None, as_json: options.Json = False) 
 @app.command()
 def download(job_id: _Id, out: options.Out, url: options.Url = None, as_json: options.Json = False) -> None:
     """Write a job's δ, result, curve and report into a folder."""
-    from uapforge.cli.runners import FILES, Remote, clear, result_of
+    from uapforge.cli.remote_runner import Remote, result_of
 
     client = options.connect(url)
     job = client.job(job_id)
-    clear(out, FILES)
+    output_folder.clear(out)
     Remote(client).download(job, out)
     if job.error:
         result_of(job)
-    files = [str(out / name) for name in sorted(FILES) if (out / name).exists()]
+    files = [str(out / name) for name in sorted(output_folder.FILES) if (out / name).exists()]
     display.print_json(files) if as_json else print(*files, sep="\n")
 
 
@@ -90,13 +90,11 @@ def delete(job_id: _Id, url: options.Url = None, as_json: options.Json = False) 
 
 
 def _print(job: "Job", as_json: bool) -> None:
-    from uapforge.cli.runners import describe
-
     if as_json:
         return display.print_json(job)
     if job.result:
         return display.print_result(job.result, as_json=False)
     detail = job.error.message if job.error else job.notice
     if job.status == "running" and job.progress:
-        detail = f"{job.progress.fraction:.0%}, {describe(job.progress)}"
+        detail = f"{job.progress.fraction:.0%}, {display.describe(job.progress)}"
     return display.print_table([(job.id, job.status, detail or "")])

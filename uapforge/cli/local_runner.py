@@ -4,19 +4,21 @@ import itertools
 from collections.abc import Callable
 from pathlib import Path
 
-from uapforge import perturbations, sweeps
 from uapforge.cli import display
-from uapforge.cli.runners import Runner, describe
+from uapforge.cli.output_folder import DELTA, ORIGIN
+from uapforge.cli.runner import Runner
 from uapforge.core.inputs import Inputs
 from uapforge.core.watcher import ProgressWatcher
 from uapforge.errors import InputError, SetupError
-from uapforge.gate import Run
-from uapforge.local import run_local
-from uapforge.perturbations import Delta
+from uapforge.files import perturbations
+from uapforge.files.perturbations import Delta
+from uapforge.local.jobs import run_local
+from uapforge.pipelines import sweeps
+from uapforge.pipelines.gate import Run
 from uapforge.report import pages
-from uapforge.resources import Headline, Progress
-from uapforge.results import CurvePoint, Outcome, curve_csv
-from uapforge.spec import JobSpec
+from uapforge.schemas.bodies import Headline, Progress
+from uapforge.schemas.results import CurvePoint, Outcome, curve_csv
+from uapforge.schemas.spec import JobSpec
 
 
 class _Bar(ProgressWatcher):
@@ -25,7 +27,7 @@ class _Bar(ProgressWatcher):
         self.update = update
 
     def show(self, progress: Progress, point: CurvePoint | None, delta: Callable[[], Delta] | None) -> None:
-        self.update(describe(progress), progress.fraction)
+        self.update(display.describe(progress), progress.fraction)
 
 
 class Local(Runner):
@@ -33,15 +35,15 @@ class Local(Runner):
         with display.progress_bar() as update:
             outcome = run_local(spec, watcher=_Bar(update))
         out.mkdir(parents=True, exist_ok=True)
-        (out / "perturbation.npy").write_bytes(perturbations.encode(outcome.delta))
+        (out / DELTA).write_bytes(perturbations.encode(outcome.delta))
         texts = {
             "result.json": outcome.result.model_dump_json(indent=2),
             "evidence.json": outcome.evidence.model_dump_json(),
             "curve.csv": curve_csv(outcome.curve),
             "report.html": pages.job_page(outcome),
         }
-        (out / "origin.json").unlink(missing_ok=True)
-        texts |= {"origin.json": outcome.origin.model_dump_json(indent=2)} if outcome.origin else {}
+        (out / ORIGIN).unlink(missing_ok=True)
+        texts |= {ORIGIN: outcome.origin.model_dump_json(indent=2)} if outcome.origin else {}
         for name, text in texts.items():
             (out / name).write_text(text, "utf-8")
         return Run(outcome.result, outcome.evidence)

@@ -2,7 +2,6 @@
 
 import atexit
 import gc
-import sys
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated, Any
 
@@ -11,6 +10,7 @@ from typer import Option
 from uapforge.errors import InputError, parsed
 
 if TYPE_CHECKING:
+    from uapforge.cli.runner import Runner
     from uapforge.client import Client
 
 Url = Annotated[str | None, Option(envvar="UAPFORGE_URL", help="The server.")]
@@ -33,12 +33,20 @@ _MOST_FILE_BYTES = 2**20
 
 
 def connect(url: str | None) -> "Client":
-    # A short command's time would go to httpx's own command line, and to collecting garbage on the way out.
-    sys.modules.setdefault("httpx._main", None)  # type: ignore[arg-type]
-    atexit.register(gc.freeze)
+    atexit.register(gc.freeze)  # or much of a short command's time goes to collecting garbage on the way out
     from uapforge.client import Client
 
     return Client(url)
+
+
+def runner_for(url: str | None) -> "Runner":
+    if url:
+        from uapforge.cli.remote_runner import Remote
+
+        return Remote(connect(url))
+    from uapforge.cli.local_runner import Local
+
+    return Local()
 
 
 def read_mapping(path: Path | None) -> dict[str, Any]:
@@ -66,7 +74,7 @@ def parse_value(text: str | bytes, source: str, is_json: bool = False) -> Any:
 
 def with_fields(values: dict[str, Any], given: dict[str, Any], assignments: list[str] | None = None) -> dict[str, Any]:
     """`values` overridden by the options that were given, then by each `PATH=VALUE`."""
-    from uapforge.spec import with_field
+    from uapforge.schemas.spec import with_field
 
     for path, value in given.items():
         if value is not None and value is not False:

@@ -5,7 +5,7 @@ from typing import Annotated
 
 from typer import Context, Exit, Option
 
-from uapforge.cli import display, options
+from uapforge.cli import display, options, output_folder
 from uapforge.errors import InputError, SetupError, parsed
 
 
@@ -33,13 +33,13 @@ def sweep(
     as_json: options.Json = False,
 ) -> None:
     """Run many jobs at one budget, and compare them."""
-    from uapforge.cli import runners
+    from uapforge.cli.remote_runner import Remote
+    from uapforge.pipelines.sweeps import SweepSpec
     from uapforge.report import texts
-    from uapforge.sweeps import SweepSpec
 
-    runners.clear(out, {"sweep.json", "report.html"})
+    output_folder.clear(out, {"sweep.json", "report.html"})
     if follow:
-        done, report = runners.Remote(options.connect(url)).follow_sweep(follow)
+        done, report = Remote(options.connect(url)).follow_sweep(follow)
     else:
         request = options.read_mapping(file)
         form = "transfer" if transfer else "robustness" if robustness else request.get("form", "grid")
@@ -61,7 +61,7 @@ def sweep(
         spec = options.with_choices(options.with_fields(request.get("spec") or {}, given, fields), context.params)
         request = options.with_fields(request, axes | {"spec": spec, "form": form, "seeds": seeds and [*range(seeds)]})
         checked = parsed(SweepSpec, request)
-        done, report = runners.runner_for(url).sweep(checked)
+        done, report = options.runner_for(url).sweep(checked)
     (out / "sweep.json").write_text(done.model_dump_json(indent=2), "utf-8")
     (out / "report.html").write_bytes(report)
     if as_json:
@@ -90,20 +90,19 @@ def gate(
     as_json: options.Json = False,
 ) -> None:
     """Check a model against a policy. Exits 0 if it passes, 1 if it fails, 3 if that cannot be told."""
-    from uapforge.cli import runners
-    from uapforge.gate import EXIT_CODES, Check, Decision, Run, judge
-    from uapforge.policy import Policy
+    from uapforge.pipelines.gate import EXIT_CODES, Check, Decision, Run, judge
+    from uapforge.pipelines.policy import Policy
     from uapforge.report import texts
-    from uapforge.spec import JobSpec
+    from uapforge.schemas.spec import JobSpec
 
-    runners.clear(out, {"gate.json", "gate.xml", "gate.md"})
+    output_folder.clear(out, {"gate.json", "gate.xml", "gate.md"})
     policy = parsed(Policy, options.read_mapping(policy_file), str(policy_file))
     spec = options.with_fields(policy.spec, {"dataset": dataset, "eval_dataset": eval_dataset}, fields)
     policy = policy.model_copy(update={"spec": options.with_choices(spec, context.params)})
     if (policy.max_regression is not None) != bool(baseline or baseline_job) or (baseline and baseline_job):
         raise InputError("max_regression in the policy goes with one of --baseline and --baseline-job")
     policy.specs(model)  # refuse a bad spec before any work
-    runner = runners.runner_for(url)
+    runner = options.runner_for(url)
 
     def attack(spec: JobSpec, name: str) -> Run:
         display.note(f"Attacking {spec.model}: {name}")

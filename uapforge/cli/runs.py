@@ -5,7 +5,7 @@ from typing import Annotated, Any
 
 from typer import Argument, Context, Option
 
-from uapforge.cli import display, options
+from uapforge.cli import display, options, output_folder
 from uapforge.errors import parsed
 
 _ResizeDelta = Annotated[bool, Option("--resize-perturbation", help="Resize a δ of another size.")]
@@ -95,12 +95,12 @@ def apply(
     as_json: options.Json = False,
 ) -> None:
     """Write perturbed copies of a folder of images, as PNG."""
-    from uapforge import perturbations
-    from uapforge.applying import apply_to_folder
+    from uapforge.files import perturbations
+    from uapforge.local.copies import apply_to_folder
 
     transform = None
     if model:
-        from uapforge.local import load_local_model
+        from uapforge.local.jobs import load_local_model
 
         transform = load_local_model(model).transform
     written, skipped = apply_to_folder(images, out, perturbations.read(perturbation), transform, resize_perturbation)
@@ -117,12 +117,13 @@ def _class(target: str | None) -> int | str | None:
 
 
 def _run(values: dict[str, Any], out: Path, url: str | None, as_json: bool) -> None:
-    from uapforge.cli import runners
-    from uapforge.spec import JobSpec
+    from uapforge.schemas.spec import JobSpec
 
     spec = parsed(JobSpec, values)
     inputs = {Path(name).resolve() for _, _, name in spec.references()}
-    kept = {"perturbation.npy", "origin.json"} if (out / "perturbation.npy").resolve() in inputs else set()
-    runners.clear(out, runners.FILES - kept)
-    display.print_result(runners.runner_for(url).run(spec, out).result, as_json)
+    if (delta := out / output_folder.DELTA).is_file() and delta.resolve() in inputs:
+        output_folder.clear_all_but_delta(out)
+    else:
+        output_folder.clear(out)
+    display.print_result(options.runner_for(url).run(spec, out).result, as_json)
     display.note(f"\nThe report is {out / 'report.html'}")

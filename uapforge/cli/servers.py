@@ -50,14 +50,14 @@ def worker(
 
 def backup(folder: Annotated[Path, Argument(help="A new folder.")]) -> None:
     """Copy the embedded home, even while it is served. To restore, make the copy UAPFORGE_HOME."""
-    from uapforge.backup import back_up
+    from uapforge.service.backup import back_up
     from uapforge.settings import Settings
 
     back_up(Settings(), folder)
 
 
 def _serve(host: str, port: int, with_worker: bool) -> None:
-    from uapforge import serving
+    from uapforge.api import serving
     from uapforge.settings import Settings
 
     serving.serve(Settings(), host, port, with_worker)

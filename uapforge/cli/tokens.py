@@ -19,7 +19,7 @@ _Name = Annotated[str, Argument(help="The token's name.")]
 def token(context: Context, as_json: options.Json = False) -> None:
     """Print this home's admin token, or create, list and revoke projects' tokens."""
     if context.invoked_subcommand is None:
-        from uapforge.home import own_token
+        from uapforge.service.home import own_token
         from uapforge.settings import Settings
 
         own = own_token(Settings())
@@ -35,7 +35,7 @@ def create(
 ) -> None:
     """Print a new token. Only its hash is kept."""
     from uapforge.db import projects
-    from uapforge.resources import TokenRequest
+    from uapforge.schemas.bodies import TokenRequest
 
     parsed(TokenRequest, {"name": project}, "--project")
     request = parsed(TokenRequest, {"name": name, "role": role})

@@ -5,8 +5,6 @@ from importlib.metadata import version
 import numpy as np
 from numpy.typing import NDArray
 
-from uapforge import origins, perturbations
-from uapforge.cache import Cache
 from uapforge.core import diagnostics, preflight, recipes, scoring
 from uapforge.core.breakdown import breakdown
 from uapforge.core.constraint import Constraint
@@ -16,9 +14,11 @@ from uapforge.core.label_order import other_order
 from uapforge.core.meter import Meter
 from uapforge.core.setup import Setup
 from uapforge.core.split import Part
+from uapforge.files import origins, perturbations
+from uapforge.files.cache import Cache
+from uapforge.files.perturbations import Delta
 from uapforge.intervals import wilson
-from uapforge.perturbations import Delta
-from uapforge.results import Cost, Evidence, Provenance, Result, Source
+from uapforge.schemas.results import Cost, Evidence, Provenance, Result, Source
 
 
 def assess(

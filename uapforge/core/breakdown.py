@@ -5,7 +5,7 @@ from numpy.typing import NDArray
 
 from uapforge.core.answers import Answers
 from uapforge.datasets.classes import Classes
-from uapforge.results import Breakdown, ClassRate, Decile
+from uapforge.schemas.results import Breakdown, ClassRate, Decile
 
 
 def breakdown(clean: Answers, after: Answers, labels: NDArray[np.int64] | None, classes: Classes) -> Breakdown:

@@ -6,7 +6,8 @@ from dataclasses import dataclass
 import torch
 from torch import Tensor
 
-from uapforge.spec import LEVEL, JobSpec, levels_within
+from uapforge.schemas.fields import LEVEL, levels_within
+from uapforge.schemas.spec import JobSpec
 
 
 @dataclass(frozen=True)

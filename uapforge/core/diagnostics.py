@@ -10,8 +10,8 @@ from uapforge.core.setup import Setup
 from uapforge.core.tracker import Tracker
 from uapforge.errors import sample_of
 from uapforge.intervals import wilson
-from uapforge.results import Diagnostic, Result
-from uapforge.spec import JobSpec
+from uapforge.schemas.results import Diagnostic, Result
+from uapforge.schemas.spec import JobSpec
 
 _FEWEST_STEPS = 16
 _LATE_GAIN = 0.04

@@ -5,8 +5,6 @@ from collections.abc import Callable
 from dataclasses import dataclass, field
 from pathlib import Path
 
-from uapforge import archives, origins, perturbations
-from uapforge.cache import Cache
 from uapforge.core.devices import exact_float32
 from uapforge.core.models.classifier import Classifier
 from uapforge.core.models.folder import LAYOUT, load_folder
@@ -14,9 +12,12 @@ from uapforge.core.models.hub import load_hub
 from uapforge.datasets.choices import Choices, path_and_choices
 from uapforge.datasets.pack import FORMAT, Dataset, is_pack, pack_path
 from uapforge.errors import InputError
-from uapforge.perturbations import Delta
-from uapforge.results import Origin
-from uapforge.spec import AssetKind, JobSpec
+from uapforge.files import archives, origins, perturbations
+from uapforge.files.cache import Cache
+from uapforge.files.perturbations import Delta
+from uapforge.schemas.fields import AssetKind
+from uapforge.schemas.results import Origin
+from uapforge.schemas.spec import JobSpec
 
 Locate = Callable[[AssetKind, str], Path | None]
 """Where a name's file or folder is; None for a model on a hub."""

@@ -5,8 +5,6 @@ from collections.abc import Callable
 
 import torch
 
-from uapforge import origins
-from uapforge.cache import Cache
 from uapforge.core import fitting, passes, preflight, runtime
 from uapforge.core.assessment import assess
 from uapforge.core.constraint import Constraint
@@ -18,8 +16,10 @@ from uapforge.core.setup import Setup, set_up
 from uapforge.core.task import Task
 from uapforge.core.watcher import Watcher
 from uapforge.errors import SetupError
-from uapforge.results import Cost, Outcome
-from uapforge.spec import JobSpec
+from uapforge.files import origins
+from uapforge.files.cache import Cache
+from uapforge.schemas.results import Cost, Outcome
+from uapforge.schemas.spec import JobSpec
 
 
 def run_job(

@@ -8,7 +8,7 @@ import torch
 from torch import Tensor
 from torch.nn import functional
 
-from uapforge.spec import LossName
+from uapforge.schemas.options import LossName
 
 
 @dataclass(frozen=True)

@@ -19,7 +19,8 @@ from uapforge.core.models.probes import agree
 from uapforge.core.recipes import is_large
 from uapforge.core.split import Part, Split
 from uapforge.errors import InputError, SetupError
-from uapforge.spec import JobSpec, unsupported
+from uapforge.schemas.spec import JobSpec
+from uapforge.schemas.tasks import unsupported
 
 MOST_IMAGES = 128
 _NEAR_CHANCE = 0.2

@@ -9,7 +9,9 @@ from torch import nn
 from uapforge.core import passes, runtime
 from uapforge.core.setting import HOT_STEPS, Setting
 from uapforge.core.task import Task
-from uapforge.spec import LEVEL, JobSpec, LossName
+from uapforge.schemas.fields import LEVEL
+from uapforge.schemas.options import LossName
+from uapforge.schemas.spec import JobSpec
 
 VERSION = 1
 """Raise it whenever a spec gives another δ than before: a gate compares only runs of one version."""

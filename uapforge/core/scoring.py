@@ -11,8 +11,6 @@ import torch
 from numpy.typing import NDArray
 from torch import Tensor
 
-from uapforge import perturbations
-from uapforge.cache import Cache
 from uapforge.core import losses, passes, patterns
 from uapforge.core.answers import Answers
 from uapforge.core.constraint import Constraint
@@ -20,9 +18,11 @@ from uapforge.core.meter import Meter
 from uapforge.core.models.classifier import Classifier
 from uapforge.core.split import Part
 from uapforge.datasets.pictures import process
-from uapforge.perturbations import Delta
-from uapforge.results import Controls, Example
-from uapforge.spec import JobSpec
+from uapforge.files import perturbations
+from uapforge.files.cache import Cache
+from uapforge.files.perturbations import Delta
+from uapforge.schemas.results import Controls, Example
+from uapforge.schemas.spec import JobSpec
 
 _BLOCK = 256
 

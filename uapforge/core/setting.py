@@ -3,7 +3,7 @@
 from dataclasses import dataclass
 from typing import Literal
 
-from uapforge.spec import LossName
+from uapforge.schemas.options import LossName
 
 HOT_STEPS = 200
 _HOT_GAIN = 1.75

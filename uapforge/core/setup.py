@@ -7,15 +7,15 @@ import torch
 from numpy.typing import NDArray
 from torch import Tensor
 
-from uapforge import origins, perturbations
-from uapforge.cache import Cache
 from uapforge.core.inputs import Inputs
 from uapforge.core.models.classifier import Classifier
 from uapforge.core.split import Split, split
 from uapforge.errors import InputError
-from uapforge.perturbations import Delta
-from uapforge.results import Origin
-from uapforge.spec import JobSpec
+from uapforge.files import origins, perturbations
+from uapforge.files.cache import Cache
+from uapforge.files.perturbations import Delta
+from uapforge.schemas.results import Origin
+from uapforge.schemas.spec import JobSpec
 
 
 @dataclass(frozen=True)

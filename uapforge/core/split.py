@@ -8,16 +8,16 @@ import torch
 from numpy.typing import NDArray
 from torch import Tensor
 
-from uapforge import origins
-from uapforge.cache import Cache
 from uapforge.core import recipes, synthetic
 from uapforge.core.inputs import Inputs
 from uapforge.core.models.classifier import Classifier
 from uapforge.datasets.decoded import Decoded, Rows
 from uapforge.datasets.pack import Dataset
 from uapforge.errors import InputError, SetupError
-from uapforge.results import Origin, ScoredOn
-from uapforge.spec import JobSpec
+from uapforge.files import origins
+from uapforge.files.cache import Cache
+from uapforge.schemas.results import Origin, ScoredOn
+from uapforge.schemas.spec import JobSpec
 
 _MOST_HELD_OUT = 5000
 

@@ -5,10 +5,10 @@ from collections.abc import Iterator
 import numpy as np
 from PIL import Image, ImageDraw
 
-from uapforge.cache import Cache
 from uapforge.core.recipes import is_large
 from uapforge.datasets.items import Item
 from uapforge.datasets.pack import Dataset, pack_items
+from uapforge.files.cache import Cache
 
 
 def dataset(shape: tuple[int, int, int], cache: Cache) -> Dataset:

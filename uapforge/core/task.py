@@ -8,7 +8,7 @@ from uapforge.core.constraint import Constraint
 from uapforge.core.losses import Goal
 from uapforge.core.meter import Meter
 from uapforge.core.models.classifier import Logits
-from uapforge.spec import JobSpec
+from uapforge.schemas.spec import JobSpec
 
 
 @dataclass(frozen=True)

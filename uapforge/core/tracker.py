@@ -11,7 +11,7 @@ from uapforge.core.descent import Descent, Step
 from uapforge.core.state import Stateful
 from uapforge.core.task import Task
 from uapforge.core.watcher import Watcher
-from uapforge.results import CurvePoint
+from uapforge.schemas.results import CurvePoint
 
 
 class Tracker(Stateful):

@@ -2,9 +2,9 @@
 
 from collections.abc import Callable
 
-from uapforge.perturbations import Delta
-from uapforge.resources import Progress
-from uapforge.results import CurvePoint, Origin
+from uapforge.files.perturbations import Delta
+from uapforge.schemas.bodies import Progress
+from uapforge.schemas.results import CurvePoint, Origin
 
 
 class Watcher:

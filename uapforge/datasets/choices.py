@@ -4,7 +4,7 @@ import re
 from pathlib import Path
 
 from uapforge.errors import parsed
-from uapforge.spec import Strict, Text
+from uapforge.schemas.fields import Strict, Text
 
 
 class Choices(Strict):

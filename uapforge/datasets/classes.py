@@ -8,7 +8,7 @@ from collections.abc import Sequence
 import numpy as np
 from numpy.typing import NDArray
 
-from uapforge.datasets.image_files import LONE_FOLDER
+from uapforge.datasets.readers.image_files import LONE_FOLDER
 from uapforge.errors import InputError, sample_of
 
 _Pair = tuple[str | None, int | None]

@@ -8,10 +8,10 @@ import numpy as np
 from numpy.lib.format import open_memmap
 from numpy.typing import NDArray
 
-from uapforge.cache import Cache
 from uapforge.datasets.pack import Dataset
 from uapforge.datasets.pictures import Transform
-from uapforge.perturbations import Pixels
+from uapforge.files.cache import Cache
+from uapforge.files.perturbations import Pixels
 
 Rows = NDArray[np.int64]
 _THREADS_FROM_PIXELS = 3 * 96 * 96

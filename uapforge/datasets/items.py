@@ -3,7 +3,7 @@
 from dataclasses import dataclass
 from pathlib import Path
 
-from uapforge.perturbations import Pixels
+from uapforge.files.perturbations import Pixels
 
 
 @dataclass(frozen=True, slots=True)

@@ -23,9 +23,9 @@ from uapforge import limits
 from uapforge.datasets import pictures
 from uapforge.datasets.account import Account
 from uapforge.datasets.choices import Choices
-from uapforge.datasets.image_files import LONE_FOLDER
 from uapforge.datasets.items import Item, Skipped
-from uapforge.datasets.sources import read_source
+from uapforge.datasets.readers.image_files import LONE_FOLDER
+from uapforge.datasets.readers.sources import read_source
 from uapforge.errors import InputError, printable, sample_of
 
 FORMAT = "dataset 2"

@@ -13,8 +13,9 @@ from PIL import Image, ImageOps, UnidentifiedImageError
 
 from uapforge import limits
 from uapforge.errors import InputError
-from uapforge.perturbations import Pixels, picture_of, pixels_of
-from uapforge.spec import Processing
+from uapforge.files.perturbations import Pixels, picture_of, pixels_of
+from uapforge.schemas.model_config import Preprocessing
+from uapforge.schemas.options import Processing
 
 _FORMATS = ("JPEG", "PNG", "WEBP", "BMP", "GIF", "TIFF", "PPM", "AVIF", "JPEG2000")
 SUFFIXES = {".jpg", ".jpeg", ".jpe", ".jfif", ".png", ".webp", ".bmp", ".gif", ".tif", ".tiff", ".avif"}
@@ -105,6 +106,16 @@ class Transform:
     fill: tuple[int, ...] = (0, 0, 0)
     floor: bool = False
     """An odd margin's larger half is on the right and below, as in `transformers`."""
+
+    @classmethod
+    def of(cls, given: Preprocessing) -> "Transform":
+        _, height, width = given.input_size
+        if given.crop_pct is None:
+            return cls(given.input_size, (height, width), "squash", given.interpolation)
+        resize = (math.floor(height / given.crop_pct + 1e-9), math.floor(width / given.crop_pct + 1e-9))
+        grey = (given.unit_mean_and_std()[0] * 3)[:3]
+        fill = tuple(round(255 * value) for value in (grey[::-1] if given.channel_order == "bgr" else grey))
+        return cls(given.input_size, resize, given.crop_mode, given.interpolation, fill)
 
     def __call__(self, picture: Image.Image) -> Pixels:
         channels, height, width = self.shape

@@ -8,10 +8,10 @@ import numpy as np
 import sqlalchemy as sa
 from sqlalchemy import Connection
 
-from uapforge import origins
 from uapforge.db.database import upsert
 from uapforge.db.tables import artifacts, jobs
-from uapforge.results import Origin, Result
+from uapforge.files import origins
+from uapforge.schemas.results import Origin, Result
 
 Name = Literal["delta", "origin", "result", "evidence", "checkpoint"]
 _ONE = sa.select(artifacts.c.data).filter_by(job_id=sa.bindparam("job_id"), name=sa.bindparam("name"))

@@ -14,8 +14,8 @@ from uapforge.db import projects
 from uapforge.db.database import Now, upsert
 from uapforge.db.tables import blobs, earlier_names, names, pins
 from uapforge.errors import ConflictError, LimitError, NotFoundError, sample_of
-from uapforge.resources import Asset
-from uapforge.spec import AssetKind
+from uapforge.schemas.bodies import Asset
+from uapforge.schemas.fields import AssetKind
 
 _ABANDONED_AFTER_SECONDS = 6 * 3600
 _named = sa.select(names, blobs.c.sha256, blobs.c.size, blobs.c.summary).join(blobs)

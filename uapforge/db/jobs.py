@@ -10,8 +10,8 @@ from uapforge.db import artifacts, assets, projects, workers
 from uapforge.db.database import Now
 from uapforge.db.tables import events, jobs, labels, pins, sweeps
 from uapforge.errors import ConflictError, NotFoundError
-from uapforge.resources import Event, Job, ListedJob, Page, Status
-from uapforge.results import CurvePoint, Result
+from uapforge.schemas.bodies import Event, Job, ListedJob, Page, Status
+from uapforge.schemas.results import CurvePoint, Result
 
 _BY_ID = jobs.select().where(jobs.c.id == sa.bindparam("id"))  # built once, for every poll
 

@@ -9,7 +9,7 @@ from sqlalchemy import Connection
 
 from uapforge.db.tables import projects, tokens
 from uapforge.errors import ConflictError, NotFoundError
-from uapforge.resources import Caller, NewToken, Role
+from uapforge.schemas.bodies import Caller, NewToken, Role
 
 DEFAULT_PROJECT = "default"
 """The first migration makes it, and `UAPFORGE_TOKEN` is its admin."""

@@ -15,8 +15,8 @@ from uapforge.db import artifacts
 from uapforge.db.database import Now
 from uapforge.db.tables import events, jobs, pins, projects
 from uapforge.errors import UapforgeError
-from uapforge.resources import Event, Failure, Headline, Progress, Status
-from uapforge.results import CurvePoint, Evidence, Origin, Result
+from uapforge.schemas.bodies import Event, Failure, Headline, Progress, Status
+from uapforge.schemas.results import CurvePoint, Evidence, Origin, Result
 
 ATTEMPTS = 3
 UNFINISHED = jobs.c.status.in_(("queued", "running"))

@@ -7,14 +7,15 @@ from typing import Any
 import sqlalchemy as sa
 from sqlalchemy import Connection
 
-from uapforge import sweeps
 from uapforge.db import assets, projects, queue, tables
 from uapforge.db.database import Now
 from uapforge.db.tables import jobs, labels, pins
 from uapforge.errors import ConflictError, InputError, QueueFullError, sample_of
-from uapforge.resources import Event
+from uapforge.pipelines import sweeps
+from uapforge.schemas.bodies import Event
+from uapforge.schemas.fields import AssetKind, is_hub_name
+from uapforge.schemas.spec import JobSpec
 from uapforge.settings import Settings
-from uapforge.spec import AssetKind, JobSpec, is_hub_name
 
 
 def new_id() -> str:

@@ -10,8 +10,8 @@ from uapforge.db import assets, projects, queue
 from uapforge.db.jobs import curve
 from uapforge.db.tables import jobs, sweeps
 from uapforge.errors import ConflictError, NotFoundError
-from uapforge.resources import Headline
-from uapforge.sweeps import Member, Sweep, SweepSpec, summarise
+from uapforge.pipelines.sweeps import Member, Sweep, SweepSpec, summarise
+from uapforge.schemas.bodies import Headline
 
 
 def _rows(connection: Connection, project: str, sweep_id: str) -> tuple[SweepSpec, Sequence[Row[Any]]]:

@@ -5,7 +5,7 @@ from sqlalchemy import Connection
 
 from uapforge.db.database import Now, upsert
 from uapforge.db.tables import jobs, workers
-from uapforge.resources import Worker
+from uapforge.schemas.bodies import Worker
 
 _ALIVE = workers.c.alive_until > Now()
 _HOLDS = sa.and_(jobs.c.status == "running", jobs.c.worker == workers.c.id)

@@ -5,10 +5,10 @@ import json
 
 import jinja2
 
-from uapforge import perturbations
+from uapforge.files import perturbations
+from uapforge.pipelines.sweeps import Sweep
 from uapforge.report import plots, texts
-from uapforge.results import Outcome
-from uapforge.sweeps import Sweep
+from uapforge.schemas.results import Outcome
 
 _templates = jinja2.Environment(
     loader=jinja2.PackageLoader("uapforge.report"),

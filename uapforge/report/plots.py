@@ -5,7 +5,7 @@ import threading
 from collections.abc import Mapping, Sequence
 from typing import Any, Literal
 
-from uapforge.results import CurvePoint
+from uapforge.schemas.results import CurvePoint
 
 Axis = Literal["passes", "seconds"]
 Line = Sequence[tuple[float, float]]

@@ -7,11 +7,12 @@ from typing import Any
 from xml.etree import ElementTree
 
 from uapforge.errors import printable, sample_of
-from uapforge.gate import Check, Decision
-from uapforge.resources import Job, ListedJob
-from uapforge.results import Result, ScoredOn
-from uapforge.spec import Processing, shown_xi
-from uapforge.sweeps import Sweep
+from uapforge.pipelines.gate import Check, Decision
+from uapforge.pipelines.sweeps import Sweep
+from uapforge.schemas.bodies import Job, ListedJob
+from uapforge.schemas.fields import shown_xi
+from uapforge.schemas.options import Processing
+from uapforge.schemas.results import Result, ScoredOn
 
 CAVEAT = (
     "A fooling rate is a lower bound on weakness, not a proof of robustness: "

@@ -11,12 +11,12 @@ from typing import Any
 from celery import signals
 from celery.utils.log import current_process_index
 
-from uapforge import logs
-from uapforge.broker import WAKE_UP, Broker
 from uapforge.db import workers
 from uapforge.db.database import Database, patiently
 from uapforge.errors import UapforgeError
-from uapforge.reconciler import Reconciler, Repeater
+from uapforge.service import logs
+from uapforge.service.broker import WAKE_UP, Broker
+from uapforge.service.reconciler import Reconciler, Repeater
 from uapforge.settings import Settings
 from uapforge.worker.supervisor import Supervisor
 
@@ -52,7 +52,6 @@ def run_worker(settings: Settings) -> None:
     supervisors: list[Supervisor] = []
 
     def begin(**_: Any) -> None:
-        broker.forget_connections()
         supervisor = Supervisor(settings, database, names[current_process_index(base=0)], lambda: bool(stopping[0]))
         supervisors.append(supervisor)
         presence = Repeater(supervisor.announce, settings.lease_seconds / 6)

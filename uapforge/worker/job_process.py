@@ -15,20 +15,21 @@ from pathlib import Path
 import numpy as np
 import torch
 
-from uapforge import logs, perturbations
 from uapforge.core.devices import choose_device
 from uapforge.core.inputs import Inputs
 from uapforge.core.job import run_job
 from uapforge.core.passes import is_out_of_memory
 from uapforge.core.watcher import ProgressWatcher
 from uapforge.errors import InputError, UapforgeError, parsed, printable
-from uapforge.memory import limit_memory
-from uapforge.perturbations import Delta
-from uapforge.resources import Failure, Progress
-from uapforge.results import CurvePoint, Origin
+from uapforge.files import perturbations
+from uapforge.files.perturbations import Delta
+from uapforge.schemas.bodies import Failure, Progress
+from uapforge.schemas.results import CurvePoint, Origin
+from uapforge.schemas.spec import JobSpec
+from uapforge.service import logs
+from uapforge.service.file_store import FileStore
+from uapforge.service.memory import limit_memory
 from uapforge.settings import Settings
-from uapforge.spec import JobSpec
-from uapforge.storage import Storage
 from uapforge.worker.messages import Alive, Checkpoint, Failed, Finished, Fitting, Message, Order, Report
 
 log = logging.getLogger("uapforge.job")
@@ -73,22 +74,24 @@ class _Reporter(ProgressWatcher):
         self.points, self.delta = [], None
 
 
-def _load(order: Order, spec: JobSpec, storage: Storage) -> Inputs:
+def _load(order: Order, spec: JobSpec, file_store: FileStore) -> Inputs:
     def locate(kind: str, name: str) -> Path | None:
-        return storage.local_path(key) if (key := order.keys.get((kind, name))) else None
+        return file_store.local_path(key) if (key := order.keys.get((kind, name))) else None
 
     inputs = Inputs()
     for job_id, (data, origin) in order.deltas.items():
         if data is None:
             raise InputError(f"job {job_id} left no δ: it failed, or was cancelled before its first step")
         inputs.add_perturbation(job_id, np.load(io.BytesIO(data)), origin)
-    return inputs.load_missing(spec, locate, storage.cache)
+    return inputs.load_missing(spec, locate, file_store.cache)
 
 
-def _run(order: Order, storage: Storage, device: torch.device, reporter: _Reporter) -> Finished | Failed:
+def _run(order: Order, file_store: FileStore, device: torch.device, reporter: _Reporter) -> Finished | Failed:
     try:
         spec = parsed(JobSpec, order.spec)
-        outcome = run_job(spec, lambda: _load(order, spec, storage), storage.cache, device, reporter, order.checkpoint)
+        outcome = run_job(
+            spec, lambda: _load(order, spec, file_store), file_store.cache, device, reporter, order.checkpoint
+        )
         return Finished(outcome.result, outcome.evidence, perturbations.encode(outcome.delta), outcome.origin)
     except UapforgeError as error:
         return Failed(Failure(kind=error.kind, message=printable(str(error))))
@@ -116,10 +119,10 @@ def main(descriptor: int, device_name: str) -> None:
     settings, device = Settings(), choose_device(device_name)
     if device.type == "cpu":
         limit_memory(settings)
-    storage = Storage(settings)
+    file_store = FileStore(settings)
     while True:
         order = orders.get()
-        pipe.send(_run(order, storage, device, _Reporter(pipe.send, settings.checkpoint_seconds)))
+        pipe.send(_run(order, file_store, device, _Reporter(pipe.send, settings.checkpoint_seconds)))
 
 
 if __name__ == "__main__":

@@ -3,8 +3,8 @@
 from dataclasses import dataclass
 from typing import Any
 
-from uapforge.resources import Failure, Progress
-from uapforge.results import CurvePoint, Evidence, Origin, Result
+from uapforge.schemas.bodies import Failure, Progress
+from uapforge.schemas.results import CurvePoint, Evidence, Origin, Result
 
 
 @dataclass(frozen=True)

@@ -14,7 +14,7 @@ from torch import nn
 from uapforge.core.models import cifar
 from uapforge.core.models.state_dicts import Weights
 from uapforge.errors import InputError, sample_of
-from uapforge.model_config import ModelConfig
+from uapforge.schemas.model_config import ModelConfig
 
 PLUGIN_GROUP = "uapforge.architectures"
 """Entry points here are callables of (classes, channels) that return an `nn.Module`."""

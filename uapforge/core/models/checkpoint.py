@@ -12,14 +12,14 @@ import timm
 import torch
 from torch import nn
 
-from uapforge import archives
 from uapforge.core.models import architectures, own_code, state_dicts
 from uapforge.core.models.classifier import Classifier, assemble
 from uapforge.core.models.folder import load_folder
 from uapforge.core.models.probes import agree, probe_images
 from uapforge.core.models.state_dicts import Weights
 from uapforge.errors import InputError, parsed
-from uapforge.model_config import SOURCE_KEY, Description, ModelConfig
+from uapforge.files import archives
+from uapforge.schemas.model_config import SOURCE_KEY, Description, ModelConfig
 
 Loaded = tuple[ModelConfig, nn.Module]
 _ODD_COUNT = 997

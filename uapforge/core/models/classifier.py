@@ -18,8 +18,8 @@ from uapforge.core.models.probes import probe_images
 from uapforge.datasets.classes import Classes
 from uapforge.datasets.pictures import Transform
 from uapforge.errors import InputError
-from uapforge.model_config import Preprocessing, evident_output, which_output
-from uapforge.spec import Task, unsupported
+from uapforge.schemas.model_config import Preprocessing, evident_output, which_output
+from uapforge.schemas.tasks import TaskName, unsupported
 
 Network = Callable[[Tensor], Any]
 _LEAST = 1e-36
@@ -85,7 +85,7 @@ class Classifier:
     """Of the weights and the preprocessing."""
     files: dict[str, str]
     """The SHA-256 of each file that its owner ships, by name."""
-    task: Task | None
+    task: TaskName | None
     """As stated, published or shown by its outputs; None where nothing confirms any."""
     rival_outputs: list[str]
     """All outputs, if nothing says which holds the scores. `reference` then gives the first."""
@@ -137,7 +137,7 @@ def assemble(
     weights_sha256: str,
     *,
     files: dict[str, str] | None = None,
-    task: Task | None = None,
+    task: TaskName | None = None,
     published_as_classifier: bool = False,
     output: str | int | None = None,
     transform: Transform | None = None,
@@ -163,7 +163,7 @@ def assemble(
         name=name,
         reference=reference,
         differentiable=reference,
-        transform=transform or preprocessing.transform(),
+        transform=transform or Transform.of(preprocessing),
         classes=_classes(count, class_names),
         sha256=hashlib.sha256(identity.encode()).hexdigest(),
         files=files or {},
@@ -190,7 +190,7 @@ def _outputs(model: Logits, shape: tuple[int, int, int]) -> dict[str, Tensor]:
 
 
 @torch.no_grad()
-def _head_and_task(model: Logits, scores: Tensor, shape: tuple[int, int, int]) -> tuple[Head, Task | None]:
+def _head_and_task(model: Logits, scores: Tensor, shape: tuple[int, int, int]) -> tuple[Head, TaskName | None]:
     if not outputs.lie_in_unit_range(scores):
         return outputs.head_and_task(scores, None)
     return outputs.head_and_task(scores, torch.cat([model.raw(probe_images(shape) * far) for far in (200, -200)]))

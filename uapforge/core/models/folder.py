@@ -13,13 +13,14 @@ import safetensors.torch
 import timm
 from pydantic import TypeAdapter, ValidationError
 
-from uapforge import archives
 from uapforge.core.models import architectures, probes
 from uapforge.core.models.classifier import Classifier, Network, assemble
 from uapforge.core.models.state_dicts import Weights
+from uapforge.datasets.pictures import Transform
 from uapforge.errors import InputError, parsed, sample_of
-from uapforge.model_config import SOURCE_KEY, ModelConfig, Preprocessing
-from uapforge.spec import Reference, Text
+from uapforge.files import archives
+from uapforge.schemas.fields import Reference, Text
+from uapforge.schemas.model_config import SOURCE_KEY, ModelConfig, Preprocessing
 
 SHARD_INDEX = "model.safetensors.index.json"
 LAYOUT = (
@@ -40,7 +41,7 @@ def load_folder(name: str, path: Path) -> Classifier:
         return cast(Classifier, _optional("huggingface").load(name, folder, values))
     config = parsed(ModelConfig, values, "config.json")
     if config.architecture == "onnx":
-        return cast(Classifier, _optional("onnx").load(name, folder, config))
+        return cast(Classifier, _optional("onnx.loading").load(name, folder, config))
     return _load_weights(name, weights_files(folder), config)
 
 
@@ -84,7 +85,7 @@ def _check_against_timm(name: str, preprocessing: Preprocessing) -> None:
         probes.photos(geometry["input_size"][1]),
     )
     expected = [theirs(photo.convert("L") if preprocessing.input_size[0] == 1 else photo) for photo in photos]
-    if not probes.same_inputs(preprocessing, preprocessing.transform(), photos, expected):
+    if not probes.same_inputs(preprocessing, Transform.of(preprocessing), photos, expected):
         raise InputError(f"timm prepares images for {name} in a way that cannot be repeated here; send it as ONNX")
 
 
@@ -129,8 +130,10 @@ def read_json(path: Path) -> dict[str, object]:
     return values
 
 
-def _optional(extra: str) -> ModuleType:
+def _optional(module: str) -> ModuleType:
+    """A loader that needs the extra of its name."""
+    extra = module.partition(".")[0]
     try:
-        return importlib.import_module(f"uapforge.core.models.{extra}")
+        return importlib.import_module(f"uapforge.core.models.{module}")
     except ImportError as error:
         raise InputError(f"this model needs uapforge's `{extra}` extra where jobs run: {error}") from error

@@ -12,8 +12,9 @@ from huggingface_hub.errors import EntryNotFoundError, HfHubHTTPError, HFValidat
 from uapforge.core.models import probes
 from uapforge.core.models.classifier import Classifier, assemble
 from uapforge.core.models.folder import SHARD_INDEX, hashes_of, load_folder, read_json, shards_in
+from uapforge.datasets.pictures import Transform
 from uapforge.errors import InputError, UapforgeError
-from uapforge.model_config import Preprocessing
+from uapforge.schemas.model_config import Preprocessing
 
 
 def load_hub(name: str) -> Classifier:
@@ -80,7 +81,7 @@ def _load_torchvision(name: str, model: str) -> Classifier:
         interpolation=preset.interpolation.value,
     )
     photos = probes.photos(side)
-    if not probes.same_inputs(preprocessing, preprocessing.transform(), photos, [preset(photo) for photo in photos]):
+    if not probes.same_inputs(preprocessing, Transform.of(preprocessing), photos, [preset(photo) for photo in photos]):
         raise InputError(f"torchvision prepares images for {name} in a way that cannot be repeated here", "model")
     files = hashes_of([Path(torch.hub.get_dir(), "checkpoints", weights.url.rpartition("/")[2])])
     return assemble(name, network, preprocessing, [], weights.url, files=files, published_as_classifier=True)

@@ -11,14 +11,14 @@ from PIL import Image
 from safetensors import SafetensorError
 from torch import Tensor
 
-from uapforge import archives
 from uapforge.core.models import probes
 from uapforge.core.models.classifier import Classifier, assemble
 from uapforge.core.models.folder import hashes_of, read_json, weights_files
 from uapforge.datasets.pictures import Transform
 from uapforge.errors import InputError, parsed, sample_of
-from uapforge.model_config import Preprocessing
-from uapforge.spec import unsupported
+from uapforge.files import archives
+from uapforge.schemas.model_config import Preprocessing
+from uapforge.schemas.tasks import unsupported
 
 # Other keys can point `transformers` at further repositories, files or kernels.
 _REFUSED_KEYS = ("auto_map", "backbone", "quantization_config", "transformers_weights", "attn_implementation")

@@ -6,7 +6,7 @@ from typing import Any, Literal
 import torch
 from torch import Tensor
 
-from uapforge.spec import Task
+from uapforge.schemas.tasks import TaskName
 
 Head = Literal["logits", "softmax", "sigmoid"]
 
@@ -39,7 +39,7 @@ def _all_one(values: Tensor) -> bool:
     return torch.allclose(values, torch.ones_like(values), atol=2e-3)  # float16 is coarse
 
 
-def head_and_task(scores: Tensor, extreme: Tensor | None) -> tuple[Head, Task | None]:
+def head_and_task(scores: Tensor, extreme: Tensor | None) -> tuple[Head, TaskName | None]:
     """What N×K `scores` end in, and the task that this shows, if any. Plain logits show none.
 
     `extreme` are those of inputs far outside the pixel range, where a logit cannot stay in [0, 1] by chance.

@@ -8,7 +8,7 @@ from PIL import Image
 from torch import Tensor
 
 from uapforge.datasets.pictures import Transform
-from uapforge.model_config import Preprocessing
+from uapforge.schemas.model_config import Preprocessing
 
 _LEVELS_APART = 1.5
 """On average. Two libraries' filters round differently; a crop that is one pixel off differs by several."""

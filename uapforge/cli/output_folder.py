@@ -1,0 +1,24 @@
+"""The folder that a command writes into."""
+
+from collections.abc import Iterable
+from pathlib import Path
+
+DELTA, ORIGIN = "perturbation.npy", "origin.json"
+FILES = {DELTA, ORIGIN, "result.json", "curve.csv", "report.html", "evidence.json"}
+"""What a job leaves."""
+
+
+def clear(out: Path, names: Iterable[str] = FILES) -> None:
+    """Before a run, so that a failure cannot leave an older result to be read as its own."""
+    out.mkdir(parents=True, exist_ok=True)
+    for name in names:
+        (out / name).unlink(missing_ok=True)
+
+
+def clear_all_but_delta(out: Path) -> None:
+    """For a job that reads the folder's own δ. In an older folder, only result.json says where that came from."""
+    from uapforge.files import origins, perturbations  # here, as NumPy would slow the start of every command
+
+    if origin := origins.read(out / DELTA, perturbations.read(out / DELTA)):
+        (out / ORIGIN).write_text(origin.model_dump_json(indent=2), "utf-8")
+    clear(out, FILES - {DELTA, ORIGIN})

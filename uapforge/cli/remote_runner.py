@@ -1,0 +1,126 @@
+"""Runs the command line's jobs on a server, uploading the files that they name."""
+
+import contextlib
+import time
+from collections.abc import Iterator
+from pathlib import Path
+from typing import Any
+
+from uapforge.cli import display
+from uapforge.cli.output_folder import FILES
+from uapforge.cli.runner import Runner
+from uapforge.client import Client
+from uapforge.datasets.choices import path_and_choices
+from uapforge.errors import ConflictError, SetupError, error_of_kind
+from uapforge.pipelines.gate import Run
+from uapforge.pipelines.sweeps import Sweep, SweepSpec
+from uapforge.schemas.bodies import ENDED, Asset, Job
+from uapforge.schemas.fields import AssetKind
+from uapforge.schemas.results import Result
+from uapforge.schemas.spec import JobSpec
+
+_KINDS: dict[str, AssetKind] = {
+    **dict.fromkeys(("model", "models", "extra_models", "prior.models"), "model"),
+    **dict.fromkeys(("dataset", "eval_dataset"), "dataset"),
+    **dict.fromkeys(("perturbation", "start_from"), "perturbation"),
+}
+
+
+@contextlib.contextmanager
+def _left_running(what: str, command: str) -> Iterator[None]:
+    try:
+        yield
+    except KeyboardInterrupt:
+        display.note(f"The {what} goes on. To come back to it: {command}")
+        raise SystemExit(130) from None
+
+
+class Remote(Runner):
+    def __init__(self, client: Client) -> None:
+        self.client = client
+        self._names: dict[tuple[AssetKind, str], str] = {}
+
+    def run(self, spec: JobSpec, out: Path) -> Run:
+        values = self._uploaded(spec.model_dump(mode="json"))
+        job = self.client.submit(values)
+        job = self.follow(job.id)
+        self.download(job, out)
+        return self._run_of(job)
+
+    def earlier(self, job: str) -> Run:
+        return super().earlier(job) if Path(job).exists() else self._run_of(self.follow(job))
+
+    def sweep(self, sweep: SweepSpec) -> tuple[Sweep, bytes]:
+        return self.follow_sweep(self.client.submit_sweep(self._uploaded(sweep.model_dump(mode="json"))).id)
+
+    def follow_sweep(self, sweep_id: str) -> tuple[Sweep, bytes]:
+        command = f"uapforge sweep --follow {sweep_id} --url {self.client.url} --out DIR"
+        with _left_running("sweep", command), display.progress_bar() as update:
+            while (state := self.client.sweep(sweep_id)).status not in ENDED:
+                idle = state.status == "queued" and not self.client.workers()
+                text = "no worker is running" if idle else f"sweep: {state.ended_jobs} of {state.jobs} jobs"
+                update(text, state.ended_jobs / state.jobs)
+                time.sleep(1)
+        return state, self.client.sweep_report(sweep_id)
+
+    def follow(self, job_id: str) -> Job:
+        command = f"uapforge jobs watch {job_id} --url {self.client.url}"
+        with _left_running("job", command), display.progress_bar() as update:
+
+            def show(job: Job) -> None:
+                if job.status == "queued":
+                    update(job.notice or f"queued: job {job.id} is number {job.queue_position}", 0)
+                elif job.progress:
+                    update(display.describe(job.progress), job.progress.fraction)
+
+            return self.client.wait(job_id, on_change=show)
+
+    def download(self, job: Job, out: Path) -> None:
+        """Whatever the job has: a cancelled one leaves its δ and curve."""
+        if not job.ended:
+            raise ConflictError(f"job {job.id} is {job.status}; wait for it with `uapforge jobs watch {job.id}`")
+        out.mkdir(parents=True, exist_ok=True)
+        for name in FILES - {"result.json"}:
+            with contextlib.suppress(ConflictError):
+                (out / name).write_bytes(self.client.download(job.id, *name.split(".")))
+        if job.result:
+            (out / "result.json").write_text(job.result.model_dump_json(indent=2), "utf-8")
+
+    def upload(self, kind: AssetKind, name: str | None, path: Path, **choices: str | None) -> Asset:
+        with display.progress_bar() as update:
+
+            def show(sent: int, size: int) -> None:
+                update(f"{'uploading' if sent < size else 'checking'}: {path.name}", sent / size)
+
+            asset = self.client.add(kind, name, path, show, **choices)
+        display.note_what_is_left(asset)
+        return asset
+
+    def _run_of(self, job: Job) -> Run:
+        return Run(result_of(job), self.client.evidence(job.id))
+
+    def _uploaded(self, value: Any, kind: AssetKind | None = None) -> Any:
+        """A request with each path in it uploaded, and replaced by its name on the server."""
+        if isinstance(value, dict):
+            return {
+                key: each if key == "tags" else self._uploaded(each, _KINDS.get(key)) for key, each in value.items()
+            }
+        if isinstance(value, list):
+            return [self._uploaded(each, kind) for each in value]
+        if not (kind and isinstance(value, str)):
+            return value
+        path, choices = path_and_choices(value)
+        if not Path(path).exists():
+            return value
+        if (kind, value) not in self._names:
+            self._names[kind, value] = self.upload(kind, None, Path(path), **choices.made()).name
+        return self._names[kind, value]
+
+
+def result_of(job: Job) -> Result:
+    """Or the error that the job ended with."""
+    if job.result:
+        return job.result
+    if job.error:
+        raise error_of_kind(job.error.kind, job.error.message)
+    raise SetupError(f"job {job.id} was cancelled, and has no result")

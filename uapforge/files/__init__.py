@@ -1,0 +1,1 @@
+"""Archives, the cache, and δ and ONNX as files. Needs no torch."""

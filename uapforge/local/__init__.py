@@ -1,0 +1,1 @@
+"""Work in the caller's own process, with no server."""

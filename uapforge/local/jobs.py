@@ -1,0 +1,53 @@
+"""Runs jobs in this process, on paths, hub names, or names registered with the server of this home."""
+
+from pathlib import Path
+
+from uapforge.core.devices import choose_device
+from uapforge.core.inputs import Inputs, load_model
+from uapforge.core.job import run_job
+from uapforge.core.models.classifier import Classifier
+from uapforge.core.watcher import Watcher
+from uapforge.errors import InputError
+from uapforge.schemas.fields import AssetKind, is_hub_name
+from uapforge.schemas.results import Outcome
+from uapforge.schemas.spec import JobSpec
+from uapforge.settings import Settings
+
+
+def run_local(spec: JobSpec, inputs: Inputs | None = None, watcher: Watcher | None = None) -> Outcome:
+    """`inputs` holds whatever the caller has in memory already."""
+    settings, given = Settings(), inputs or Inputs()
+    cache, device = settings.cache(), choose_device(settings.device.partition(",")[0])
+    return run_job(spec, lambda: given.load_missing(spec, locate, cache), cache, device, watcher or Watcher())
+
+
+def load_local_model(name: str) -> Classifier:
+    return load_model(name, locate("model", name), Settings().cache())
+
+
+def locate(kind: AssetKind, name: str) -> Path | None:
+    path, settings = Path(name), Settings()
+    if path.exists():
+        return path
+    if kind == "model" and is_hub_name(name) and not path.parent.is_dir():
+        return None
+    has_database = settings.database_url or (settings.home / "uapforge.db").exists()
+    if has_database and (registered := _registered(settings, kind, name)):
+        return registered
+    raise InputError(f"the {kind} {name!r} is neither a file or folder nor a registered name")
+
+
+def _registered(settings: Settings, kind: AssetKind, name: str) -> Path | None:
+    # Here, as most in-process jobs need not wait for SQLAlchemy's import.
+    from uapforge.db import artifacts, assets
+    from uapforge.db.database import Database
+    from uapforge.db.projects import DEFAULT_PROJECT
+    from uapforge.service.file_store import FileStore
+
+    (database := Database(settings)).migrate()  # no server may have run since an upgrade
+    with database.reading() as connection:
+        if row := assets.find(connection, DEFAULT_PROJECT, kind, name):
+            return FileStore(settings).local_path(row.key)
+        if kind == "perturbation" and (data := artifacts.perturbation(connection, name)):
+            return settings.cache().entry(data, lambda new: (new / "delta").write_bytes(data)) / "delta"
+    return None

@@ -1,0 +1,141 @@
+"""Attack a module and tensors that are already in memory, with no server."""
+
+import copy
+import hashlib
+import itertools
+import os
+import weakref
+from collections.abc import Sequence
+from typing import Any
+
+import numpy as np
+import torch
+from torch import Tensor, nn
+
+from uapforge.core.devices import exact_float32
+from uapforge.core.inputs import Inputs
+from uapforge.core.models.classifier import Classifier, assemble
+from uapforge.datasets.choices import Choices
+from uapforge.errors import InputError, parsed
+from uapforge.files import origins, perturbations
+from uapforge.local.jobs import load_local_model, run_local
+from uapforge.local.tensor_datasets import as_array, dataset_of, shape_of
+from uapforge.schemas.model_config import Preprocessing
+from uapforge.schemas.results import Origin, Outcome
+from uapforge.schemas.spec import JobSpec
+
+Channels = float | Sequence[float]
+_WRAPPERS = (nn.DataParallel, nn.parallel.DistributedDataParallel)
+_made_here: dict[int, Origin] = {}
+"""The origin of each δ that `attack` returned, for as long as the caller holds that array."""
+
+
+def attack(
+    model: nn.Module | str | os.PathLike[str],
+    images: Any = None,
+    labels: Any = None,
+    *,
+    eval_images: Any = None,
+    mean: Channels | None = None,
+    std: Channels | None = None,
+    input_size: tuple[int, int, int] | None = None,
+    pixel_range: int | None = None,
+    channel_order: str | None = None,
+    class_names: Sequence[str] = (),
+    output: str | int | None = None,
+    split: str | None = None,
+    images_from: str | None = None,
+    labels_from: str | None = None,
+    **fields: Any,
+) -> Outcome:
+    """Fit δ and score it on held-out images. `fields` are those of the job spec.
+
+    `model` is a module, which is copied and never changed, or a model's name or folder. A module is
+    given `(x − mean) / std` for RGB x in [0, 1], by default x itself, at `input_size` (C×H×W) or else the
+    first image's size; `pixel_range=255` and `channel_order="bgr"` change x. `output` is the key or position
+    of its class scores, if it returns more. A name or folder brings its own of all these, and of `class_names`.
+    `images` and `eval_images` are a tensor or array, uint8 or in [0, 1]; a `Dataset` or `DataLoader`
+    of images or (image, label) pairs; or a path. `split`, `images_from` and `labels_from` say how to read `images`.
+    """
+    if not isinstance(model, nn.Module | str | os.PathLike):
+        raise InputError(f"the model must be an nn.Module, a name or a folder, not a {type(model).__name__}")
+    inputs = Inputs()
+    choices = parsed(Choices, {"split": split, "images_from": images_from, "labels_from": labels_from})
+    for field, source, own_labels, made in (
+        ("dataset", images, labels, choices),
+        ("eval_dataset", eval_images, None, Choices()),
+    ):
+        if isinstance(source, str | os.PathLike):
+            if own_labels is not None:
+                raise InputError("a path brings its own labels; leave `labels` out")
+            fields[field] = made.after(os.fspath(source))
+        elif source is not None:
+            fields[field], inputs.datasets[field] = field, dataset_of(source, own_labels, made)
+    for field in ("perturbation", "start_from"):
+        if isinstance(given := fields.get(field), Tensor | np.ndarray):
+            delta, fields[field] = perturbations.checked(as_array(given)), field
+            sha256 = origins.sha256_of(delta)
+            inputs.add_perturbation(field, delta, next((o for o in [*_made_here.values()] if o.delta == sha256), None))
+        elif given is not None:
+            fields[field] = os.fspath(given)
+    name = type(model).__name__ if isinstance(model, nn.Module) else os.fspath(model)
+    spec = parsed(JobSpec, fields | {"model": name})
+    stated = {
+        "input_size": input_size,
+        "mean": mean,
+        "std": std,
+        "pixel_range": pixel_range,
+        "channel_order": channel_order,
+    }
+    stated = {field: value for field, value in stated.items() if value is not None}
+    if isinstance(model, nn.Module):
+        values = {"input_size": input_size or shape_of(images, choices), "mean": 0.0, "std": 1.0} | stated
+        inputs.models[name] = _classifier(name, model, parsed(Preprocessing, values), class_names, output)
+    elif stated or class_names or output is not None:
+        _check_own(load_local_model(name), stated, class_names, output)
+    outcome = run_local(spec, inputs)
+    if outcome.origin:
+        _made_here[id(outcome.delta)] = outcome.origin
+        weakref.finalize(outcome.delta, _made_here.pop, id(outcome.delta))
+    return outcome
+
+
+def evaluate(
+    model: nn.Module | str | os.PathLike[str], images: Any, delta: Any, labels: Any = None, **options: Any
+) -> Outcome:
+    """Score δ, an array or a file, on all of `images`. The rest is as for `attack`."""
+    return attack(model, images, labels, perturbation=delta, **options)
+
+
+def _check_own(
+    model: Classifier, preprocessing: dict[str, Any], class_names: Sequence[str], output: str | int | None
+) -> None:
+    """A name or folder brings its own, so any other would be dropped without a word."""
+    if class_names and not model.classes.are(class_names):
+        raise InputError(f"{model.name} names its classes otherwise; leave `class_names` out, or pass a module")
+    if output is not None:
+        raise InputError(f"{model.name} names its output in config.json; leave `output` out, or pass a module")
+    for field, value in preprocessing.items():
+        values, own = as_array(value).ravel(), as_array(getattr(model.reference.preprocessing, field)).ravel()
+        same = np.array_equal if isinstance(value, str) else np.allclose
+        if len(values) not in (1, len(own), model.shape[0]) or not same(values, own):
+            shown = ", ".join(map(str, own))
+            raise InputError(f"{model.name} has its own {field} ({shown}); leave `{field}` out, or pass a module")
+
+
+@exact_float32()
+def _classifier(
+    name: str, module: nn.Module, preprocessing: Preprocessing, names: Sequence[str], output: str | int | None
+) -> Classifier:
+    module = getattr(module, "_orig_mod", module)  # what torch.compile wraps
+    # Pruning and weight norm keep weights that are computed from others, which deepcopy refuses.
+    attributes = (value for layer in module.modules() for value in vars(layer).values())
+    derived = {id(t): t.detach().clone() for t in attributes if isinstance(t, Tensor) and not t.is_leaf}
+    with torch.no_grad():  # or the weights of a TorchScript module's copy would be results, not leaves
+        own = copy.deepcopy(module.module if isinstance(module, _WRAPPERS) else module, derived)
+    digest = hashlib.sha256(repr(own).encode())
+    for tensor in itertools.chain(own.parameters(), own.buffers()):
+        digest.update(as_array(tensor).tobytes())
+    classifier = assemble(name, own, preprocessing, names, digest.hexdigest(), output=output)
+    classifier.check_output_is_clear()
+    return classifier

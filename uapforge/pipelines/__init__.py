@@ -1,0 +1,1 @@
+"""What release pipelines ask of many jobs: gates and sweeps."""

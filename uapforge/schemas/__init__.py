@@ -1,0 +1,1 @@
+"""The pydantic models that the API, CLI, worker and docs share."""

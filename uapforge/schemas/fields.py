@@ -1,0 +1,60 @@
+"""The kinds of field that requests are made of."""
+
+import math
+import re
+from typing import Annotated, Literal
+
+from pydantic import AfterValidator, BaseModel, BeforeValidator, ConfigDict, Field, StringConstraints
+
+LEVEL = 1 / 255
+"""One step of an 8-bit pixel, on the [0, 1] scale."""
+
+AssetKind = Literal["model", "dataset", "perturbation"]
+
+
+def _printable(text: str) -> str:
+    if not text.isprintable():
+        raise ValueError("control characters are not allowed")
+    return text
+
+
+def fraction(value: object) -> object:
+    if isinstance(value, bool):
+        raise ValueError('give a number or a fraction such as "10/255"')
+    if not isinstance(value, str):
+        return value
+    numerator, slash, denominator = value.partition("/")
+    try:
+        return float(numerator) / float(denominator if slash else 1)
+    except (ValueError, ZeroDivisionError):
+        raise ValueError(f'{value[:40]!r} is not a number or a fraction such as "10/255"') from None
+
+
+Text = Annotated[str, StringConstraints(min_length=1, max_length=200), AfterValidator(_printable)]
+Reference = Annotated[str, StringConstraints(min_length=1, max_length=1024), AfterValidator(_printable)]
+Xi = Annotated[float, Field(gt=0), BeforeValidator(fraction, json_schema_input_type=float | str)]
+Share = Annotated[float, Field(gt=0, le=1)]
+Count = Annotated[int, Field(ge=1, le=10**9)]
+Seed = Annotated[int, Field(ge=0, lt=2**31)]
+
+
+class Strict(BaseModel):
+    """Frozen, and refuses unknown fields, NaN and infinity."""
+
+    model_config = ConfigDict(frozen=True, extra="forbid", allow_inf_nan=False, use_attribute_docstrings=True)
+
+
+def levels_within(xi: float) -> int:
+    """Whole 8-bit levels inside ξ. The slack only forgives float error in a fraction such as 10/255."""
+    return math.floor(min(xi, 1) * 255 + 1e-5)
+
+
+def shown_xi(xi: float) -> str:
+    """As people write it: in levels where it is a whole number of them."""
+    levels = round(xi * 255)
+    return f"{levels}/255" if abs(xi * 255 - levels) < 1e-4 and xi < 0.5 else f"{xi:.4g}"
+
+
+def is_hub_name(reference: str) -> bool:
+    """Whether a model is named as `OWNER/NAME` on a public hub. Registered names hold no slash."""
+    return re.fullmatch(r"\w[\w-]*/\w[\w.-]*", reference, re.ASCII) is not None

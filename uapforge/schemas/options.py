@@ -1,0 +1,97 @@
+"""The blocks of a job spec. Each goes as it is to the part of a job that it is about."""
+
+from typing import Annotated, Literal
+
+from pydantic import Field
+
+from uapforge.schemas.fields import Count, Reference, Share, Strict
+
+PriorName = Literal[
+    "uniform",
+    "entropy",
+    "margin",
+    "confidence",
+    "boundary",
+    "history",
+    "hybrid",
+    "ensemble",
+    "mc_dropout",
+    "surrogate",
+]
+LossName = Literal["cosine", "margin", "mixed", "cross_entropy"]
+RecipeName = Literal["auto", "classic", "transfer"]
+Norm = Literal["linf", "l2"]
+
+
+class Prior(Strict):
+    """How much each fitting image weighs when a batch is drawn."""
+
+    type: PriorName = "uniform"
+    """Which score ranks the images."""
+    topk_ratio: Share = 1.0
+    """Draw only from this top share by score. 0.25 under `classic`; `uniform` always keeps all."""
+    weight_cap: Annotated[float, Field(ge=1)] = 10.0
+    """No weight is above this many times the mean."""
+    refresh_every: Count | None = None
+    """Score again under the current δ every so many steps."""
+    subset: Count | None = None
+    """Fit on this many images only: equal numbers from each class, preferring middling entropy."""
+    weighting: Literal["sampling", "gradient"] = "sampling"
+    """`gradient` draws uniformly and weights each image's loss by its prior."""
+    models: Annotated[tuple[Reference, ...], Field(max_length=8)] = ()
+    """For `ensemble`: models whose entropy is averaged with that of the attacked ones."""
+    passes: Annotated[int, Field(ge=2, le=100)] = 10
+    """For `mc_dropout`: dropout passes an image."""
+
+
+class Budget(Strict):
+    """The job ends at whichever limit comes first. With neither, the recipe sets `gradients`."""
+
+    gradients: Count | None = None
+    """Images through a backward pass."""
+    seconds: Annotated[float, Field(gt=0, le=10**6)] | None = None
+    """Time as `cost.seconds` counts it. A job under this limit does not repeat exactly."""
+
+
+class Tuning(Strict):
+    """Overrides for what the recipe would choose."""
+
+    batch_size: Annotated[int, Field(ge=1, le=8192)] | None = None
+    """Images a step."""
+    micro_batch: Count | None = None
+    """Images a backward pass; a step's gradient is accumulated. Halves by itself when memory runs out."""
+    step_size: Annotated[float, Field(gt=0, le=100)] | None = None
+    """As a multiple of ξ."""
+    loss: LossName | None = None
+    """What the step lowers."""
+    tile: Annotated[int, Field(ge=0, le=8192)] | None = None
+    """δ repeats a tile of this many pixels a side; 0 for none."""
+    crop: Annotated[int, Field(ge=0, le=8192)] | None = None
+    """The tile is fitted on crops of this many pixels a side; 0 for whole images."""
+    augment: bool | None = None
+    """Rescale and shift each perturbed batch at random."""
+    precision: Literal["float32", "bfloat16"] | None = None
+    """Of the fitting passes. Scoring is always in float32."""
+    update_on_cpu: bool = False
+    """Keep δ and its optimizer state off the GPU."""
+
+
+class Processing(Strict):
+    """What happens to every scored image, clean or perturbed, before the model sees it."""
+
+    resize: Annotated[float, Field(ge=0.05, le=4)] | None = None
+    """Scale by this factor, and back to the model's input size."""
+    bit_depth: Annotated[int, Field(ge=1, le=8)] | None = None
+    """Keep this many bits a channel."""
+    jpeg_quality: Annotated[int, Field(ge=1, le=100)] | None = None
+    """Save as JPEG at this quality, and read back."""
+
+    def shown(self) -> str:
+        """As in "after JPEG at quality 50"; empty if there is none."""
+        steps = (
+            self.resize and f"resizing by {self.resize:g}",
+            self.bit_depth and f"reducing to {self.bit_depth} bits",
+            self.jpeg_quality and f"JPEG at quality {self.jpeg_quality}",
+        )
+        done = " and ".join(step for step in steps if step)
+        return done and f"after {done}"
