@@ -9,8 +9,8 @@ from unittest import mock
 import torch
 
 from benchmarks import tasks
-from uapforge.core import packing, passes, runtime
-from uapforge.core.devices import choose_device, prepare_memory
+from uapforge.core.runtime import batching, packed_weights, tuning
+from uapforge.core.runtime.devices import choose_device, prepare_memory
 from uapforge.local.jobs import load_local_model
 from uapforge.settings import Settings
 
@@ -24,16 +24,15 @@ def step_seconds(network, images):
     return time.perf_counter() - began
 
 
-@packing.keeping()
 def row(data, name, device):
     (batch, side), model = STEPS[name], load_local_model(tasks.model_reference(data, name))
     model.to(device)
     pixels = torch.randint(256, (batch, *model.shape), dtype=torch.uint8, device=device)
-    eager = runtime.tuned(model, passes.unit(pixels), None)
+    eager = tuning.tune(model, batching.unit(pixels), None)
     model.derived.clear()
-    with mock.patch.object(packing, "let_pack"):  # the compiler cannot see through packed layers
-        compiled = torch.compile(runtime.tuned(model, passes.unit(pixels), None))
-    images = passes.unit(pixels[..., :side, :side]).requires_grad_()
+    with mock.patch.object(packed_weights, "let_pack"):  # the compiler cannot see through packed layers
+        compiled = torch.compile(tuning.tune(model, batching.unit(pixels), None).module)
+    images = batching.unit(pixels[..., :side, :side]).requires_grad_()
     compiling = step_seconds(compiled, images)
     turns = [(step_seconds(eager, images), step_seconds(compiled, images)) for _ in range(40)]
     plain, fast = map(statistics.median, zip(*turns, strict=True))

@@ -16,7 +16,7 @@ import psutil
 from PIL import Image
 
 from benchmarks import tasks
-from uapforge.core.watcher import Watcher
+from uapforge.core.callbacks import Callbacks
 from uapforge.datasets.items import Item
 from uapforge.datasets.pack import pack_items
 from uapforge.local.jobs import load_local_model, run_local
@@ -55,7 +55,7 @@ def shifted_photos(data, count):
         yield Item(f"{number}.jpg", file.getvalue())
 
 
-class FirstStep(Watcher):
+class FirstStep(Callbacks):
     def point(self, point, fraction, delta):
         raise StopIteration
 
@@ -65,7 +65,7 @@ def start(dataset, seed):
     load_local_model(LIGHT)
     began = time.perf_counter()
     try:
-        run_local(JobSpec(model=LIGHT, dataset=dataset, seed=seed, budget={"gradients": 512}), watcher=FirstStep())
+        run_local(JobSpec(model=LIGHT, dataset=dataset, seed=seed, budget={"gradients": 512}), callbacks=FirstStep())
     except StopIteration:
         return time.perf_counter() - began
 

@@ -10,8 +10,8 @@ from matplotlib.figure import Figure
 from matplotlib.ticker import LogLocator
 
 from benchmarks import baselines, tasks
-from uapforge.core.devices import choose_device, device_name
 from uapforge.core.inputs import Inputs
+from uapforge.core.runtime.devices import choose_device, device_name
 from uapforge.local.jobs import load_local_model, run_local
 from uapforge.local.tensor_datasets import dataset_of
 from uapforge.schemas.spec import JobSpec

@@ -11,8 +11,9 @@ from pathlib import Path
 import numpy as np
 import torch
 
-from uapforge.core.devices import choose_device, exact_float32
 from uapforge.core.inputs import load_dataset, load_model
+from uapforge.core.runtime.devices import choose_device
+from uapforge.core.runtime.precision import exact_float32
 from uapforge.datasets.decoded import Decoded
 from uapforge.settings import Settings
 

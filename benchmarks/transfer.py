@@ -5,8 +5,8 @@ import functools
 import torch
 
 from benchmarks import tasks
-from uapforge.core.constraint import spread
 from uapforge.core.inputs import Inputs
+from uapforge.core.threats.additive import tiled
 from uapforge.local.jobs import run_local
 from uapforge.local.tensor_datasets import dataset_of
 from uapforge.schemas.spec import JobSpec
@@ -44,14 +44,14 @@ def by_activations(network, seed, xi=10 / 255):
     for _ in range(GRADIENTS // 8):
         norms.clear()
         adam.zero_grad()
-        network((0.5 + spread(tile, 96, 96)).expand(8, -1, -1, -1))
+        network((0.5 + tiled(tile, 96, 96)).expand(8, -1, -1, -1))
         sum(norms).backward()
         adam.step()
         schedule.step()
         tile.data.clamp_(-xi, xi)
     for hook in hooks:
         hook.remove()
-    return spread(tile.detach(), 224, 224)
+    return tiled(tile.detach(), 224, 224)
 
 
 def run(data, key):

@@ -113,3 +113,14 @@ def write_class_folders(folder, images, labels, names=CLASSES):
         (folder / names[label]).mkdir(parents=True, exist_ok=True)
         Image.fromarray(image).save(folder / names[label] / f"{number}.png")
     return folder
+
+
+class Then(nn.Module):
+    """A network with a function before it, or after it."""
+
+    def __init__(self, network, before=lambda x: x, after=lambda x: x):
+        super().__init__()
+        self.network, self.before, self.after = network, before, after
+
+    def forward(self, x):
+        return self.after(self.network(self.before(x)))

@@ -9,10 +9,10 @@ import torch
 import uapforge
 from benchmarks import forms
 from testbed.stack import UAPFORGE
-from uapforge.core import passes
+from uapforge.core.cost import CostCounter
 from uapforge.core.inputs import load_dataset
-from uapforge.core.meter import Meter
 from uapforge.core.models.probes import agree
+from uapforge.core.runtime import batching
 from uapforge.datasets.decoded import Decoded
 from uapforge.local.jobs import load_local_model
 from uapforge.settings import Settings
@@ -31,7 +31,7 @@ def test_resnet18_has_its_reference_accuracy_on_photos(shared, hub):
     model, cache = load_local_model(hub("timm/resnet18.tv_in1k")), Settings().cache()
     dataset = load_dataset(shared / "data/nips2017", cache)
     pixels = torch.from_numpy(Decoded(dataset, model.transform, cache)[np.arange(len(dataset))])
-    answers = passes.forward(model.reference, pixels, Meter()).argmax(1).numpy()
+    answers = batching.forward(model.reference, pixels, CostCounter()).argmax(1).numpy()
     assert (answers == model.classes.match(dataset.labels, dataset.indices)).mean() == pytest.approx(0.815, abs=0.005)
 
 
@@ -40,7 +40,9 @@ def test_resnet18_is_one_model_in_every_form(shared, hub, tmp_path):
     cache, models = Settings().cache(), [load_local_model(form) for form in forms.forms_in(tmp_path).values()]
     photos = load_dataset(shared / "data/nips2017", cache)
     pixels = [torch.from_numpy(Decoded(photos, model.transform, cache)[np.arange(8)]) for model in models]
-    logits = [passes.forward(model.reference, images, Meter()) for model, images in zip(models, pixels, strict=True)]
+    logits = [
+        batching.forward(model.reference, images, CostCounter()) for model, images in zip(models, pixels, strict=True)
+    ]
     assert all(agree(each, logits[0], 1e-4) for each in logits)
 
 

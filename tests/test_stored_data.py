@@ -16,7 +16,8 @@ from testbed.stack import JOB, UAPFORGE, Stack, missing_for_teams, postgres_prog
 from uapforge.cli.local_runner import Local
 from uapforge.datasets.pack import Dataset
 from uapforge.db import assets
-from uapforge.pipelines.gate import Attacks, Run, decide
+from uapforge.pipelines.checks import Attacks, Run
+from uapforge.pipelines.gate import decide
 from uapforge.pipelines.policy import Policy
 
 

@@ -109,12 +109,25 @@ def test_the_gate_exits_by_its_verdict(cli, toy_model, toy_data, tmp_path):
 
     gate("max_fooling_rate: 0.1", code=1)
     assert "<failure" in (tmp_path / "out/gate.xml").read_text()
-    gate("max_regression: 0", "--baseline-job out/model-seed0 --set seed=1")
     assert "no number" in gate("max_fooling_rate:\nmin_clean_accuracy: 0.1", code=2)
     assert "twice" in gate("max_fooling_rate: 0.1\nmax_fooling_rate: 1", code=2)
     np.savez("grey.npz", images=np.full((30, 16, 16), 100) + np.arange(30)[:, None, None])
     gate("max_fooling_rate: 0.99", "--dataset grey.npz", code=3)
     assert json.loads((tmp_path / "out/gate.json").read_text())["verdict"] == "inconclusive"
+
+
+def test_the_gate_tells_a_weaker_model_from_its_baseline_and_from_earlier_runs(cli, cnn, tmp_path):
+    toy.write_onnx(tmp_path / "weaker", cnn)
+    toy.write_onnx(tmp_path / "steadier", toy.trained(toy.small_cnn, seed=1, steps=400))
+    toy.write_npz(tmp_path / "data.npz", 3000)
+    (tmp_path / "policy.yaml").write_text("spec: {xi: 4/255}\nmax_regression: 0")
+    gate = "gate --policy policy.yaml --dataset data.npz --json"
+    (better,) = cli(f"{gate} --model steadier --baseline weaker --out first")["checks"]
+    earlier = " ".join(f"--baseline-job first/model-seed{seed}" for seed in range(3))
+    (worse,) = cli(f"{gate} --model weaker {earlier} --out second", code=1)["checks"]
+    rates = [json.loads(file.read_text())["fooling_rate"] for file in sorted(tmp_path.glob("first/*/result.json"))]
+    assert worse["value"] == pytest.approx(np.mean(rates[:3]) - np.mean(rates[3:])) == -better["value"]
+    assert worse["value"] > 0.05
 
 
 def test_the_homes_token_is_private_and_goes_only_to_its_own_running_server(tmp_path, monkeypatch):

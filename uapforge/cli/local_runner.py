@@ -7,21 +7,21 @@ from pathlib import Path
 from uapforge.cli import display
 from uapforge.cli.output_folder import DELTA, ORIGIN
 from uapforge.cli.runner import Runner
+from uapforge.core.callbacks import ProgressCallbacks
 from uapforge.core.inputs import Inputs
-from uapforge.core.watcher import ProgressWatcher
 from uapforge.errors import InputError, SetupError
 from uapforge.files import perturbations
 from uapforge.files.perturbations import Delta
 from uapforge.local.jobs import run_local
 from uapforge.pipelines import sweeps
-from uapforge.pipelines.gate import Run
+from uapforge.pipelines.checks import Run
 from uapforge.report import pages
 from uapforge.schemas.bodies import Headline, Progress
 from uapforge.schemas.results import CurvePoint, Outcome, curve_csv
 from uapforge.schemas.spec import JobSpec
 
 
-class _Bar(ProgressWatcher):
+class _Bar(ProgressCallbacks):
     def __init__(self, update: display.Update) -> None:
         super().__init__()
         self.update = update
@@ -33,7 +33,7 @@ class _Bar(ProgressWatcher):
 class Local(Runner):
     def run(self, spec: JobSpec, out: Path) -> Run:
         with display.progress_bar() as update:
-            outcome = run_local(spec, watcher=_Bar(update))
+            outcome = run_local(spec, callbacks=_Bar(update))
         out.mkdir(parents=True, exist_ok=True)
         (out / DELTA).write_bytes(perturbations.encode(outcome.delta))
         texts = {

@@ -90,7 +90,8 @@ def gate(
     as_json: options.Json = False,
 ) -> None:
     """Check a model against a policy. Exits 0 if it passes, 1 if it fails, 3 if that cannot be told."""
-    from uapforge.pipelines.gate import EXIT_CODES, Check, Decision, Run, judge
+    from uapforge.pipelines.checks import Check, Run
+    from uapforge.pipelines.gate import EXIT_CODES, Decision, judge
     from uapforge.pipelines.policy import Policy
     from uapforge.report import texts
     from uapforge.schemas.spec import JobSpec

@@ -12,7 +12,7 @@ from uapforge.cli.runner import Runner
 from uapforge.client import Client
 from uapforge.datasets.choices import path_and_choices
 from uapforge.errors import ConflictError, SetupError, error_of_kind
-from uapforge.pipelines.gate import Run
+from uapforge.pipelines.checks import Run
 from uapforge.pipelines.sweeps import Sweep, SweepSpec
 from uapforge.schemas.bodies import ENDED, Asset, Job
 from uapforge.schemas.fields import AssetKind

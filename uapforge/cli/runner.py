@@ -4,7 +4,7 @@ from abc import ABC, abstractmethod
 from pathlib import Path
 
 from uapforge.errors import InputError
-from uapforge.pipelines.gate import Run
+from uapforge.pipelines.checks import Run
 from uapforge.pipelines.sweeps import Sweep, SweepSpec
 from uapforge.schemas.results import Evidence, Result
 from uapforge.schemas.spec import JobSpec

@@ -5,10 +5,10 @@ from collections.abc import Callable
 from dataclasses import dataclass, field
 from pathlib import Path
 
-from uapforge.core.devices import exact_float32
 from uapforge.core.models.classifier import Classifier
 from uapforge.core.models.folder import LAYOUT, load_folder
 from uapforge.core.models.hub import load_hub
+from uapforge.core.runtime.precision import exact_float32
 from uapforge.datasets.choices import Choices, path_and_choices
 from uapforge.datasets.pack import FORMAT, Dataset, is_pack, pack_path
 from uapforge.errors import InputError
@@ -26,15 +26,21 @@ _MODEL_MEMORY_BYTES = 2**30
 _recent_models: OrderedDict[tuple[str, str], Classifier] = OrderedDict()
 
 
+@dataclass(frozen=True)
+class StoredDelta:
+    """A δ that a job scores or starts from."""
+
+    delta: Delta
+    origin: Origin | None
+
+
 @dataclass
 class Inputs:
     """By the names that the spec uses."""
 
     models: dict[str, Classifier] = field(default_factory=dict)
     datasets: dict[str, Dataset] = field(default_factory=dict)
-    perturbations: dict[str, Delta] = field(default_factory=dict)
-    origins: dict[str, Origin] = field(default_factory=dict)
-    """Of the perturbations that have one."""
+    perturbations: dict[str, StoredDelta] = field(default_factory=dict)
 
     def load_missing(self, spec: JobSpec, locate: Locate, cache: Cache) -> "Inputs":
         for _, kind, name in spec.references():
@@ -48,13 +54,8 @@ class Inputs:
                 self.add_perturbation(name, delta := perturbations.read(path), origins.read(path, delta))
         return self
 
-    def stored_origin(self, spec: JobSpec) -> Origin | None:
-        """Of the δ that the job scores or starts from."""
-        return self.origins.get(spec.perturbation or spec.start_from or "")
-
     def add_perturbation(self, name: str, delta: Delta, origin: Origin | None) -> None:
-        self.perturbations[name] = delta
-        self.origins |= {name: origin} if origin else {}
+        self.perturbations[name] = StoredDelta(delta, origin)
 
 
 def load_dataset(path: Path, cache: Cache, choices: Choices | None = None) -> Dataset:

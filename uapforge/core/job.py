@@ -1,24 +1,32 @@
-"""One job from inputs to outcome. The worker, the CLI and Python callers all come through here."""
+"""One job from its spec to its outcome. The worker, the CLI and Python callers all come through here.
+
+A job looks for one small δ that changes a model's answer on most images, and measures how many. An attack fits δ
+on some of the images, with a fast copy of the model. Evaluation then scores it on the others, with the model itself.
+"""
 
 import time
 from collections.abc import Callable
 
 import torch
 
-from uapforge.core import fitting, passes, preflight, runtime
-from uapforge.core.assessment import assess
-from uapforge.core.constraint import Constraint
-from uapforge.core.devices import exact_float32, fast_float32, prepare_memory
+from uapforge.core.callbacks import Callbacks
+from uapforge.core.cost import CostCounter
+from uapforge.core.evaluation import preflight
+from uapforge.core.evaluation.assessment import assess
+from uapforge.core.evaluation.scorer import Scorer
 from uapforge.core.inputs import Inputs
-from uapforge.core.losses import Goal
-from uapforge.core.meter import Meter
-from uapforge.core.setup import Setup, set_up
-from uapforge.core.task import Task
-from uapforge.core.watcher import Watcher
+from uapforge.core.parts import Parts, assemble
+from uapforge.core.problem import Problem
+from uapforge.core.provenance import origin_of, provenance_of
+from uapforge.core.runtime import batching
+from uapforge.core.runtime.devices import prepare_memory
+from uapforge.core.runtime.precision import exact_float32, fast_float32
+from uapforge.core.runtime.tuning import tune
+from uapforge.core.tasks.task import Goal
 from uapforge.errors import SetupError
 from uapforge.files import origins
 from uapforge.files.cache import Cache
-from uapforge.schemas.results import Cost, Outcome
+from uapforge.schemas.results import Cost, Outcome, Result
 from uapforge.schemas.spec import JobSpec
 
 
@@ -27,47 +35,62 @@ def run_job(
     load: Callable[[], Inputs],
     cache: Cache,
     device: torch.device,
-    watcher: Watcher,
+    callbacks: Callbacks,
     checkpoint: bytes | None = None,
 ) -> Outcome:
     began = time.perf_counter()
-    watcher.phase("loading")
-    prepare_memory()
     with exact_float32():
-        setup = set_up(spec, load(), cache, device)
+        callbacks.phase("loading")  # choose the task, threat and attack, and set the images to score apart
+        prepare_memory()
+        parts = assemble(spec, load(), cache, device)
         loading_seconds = time.perf_counter() - began
 
-        watcher.phase("preflight")
-        meter = Meter(watcher.alive)
-        findings = preflight.check(spec, setup.attacked, setup.split, device, meter)
-        task = None if spec.perturbation else _task(setup, findings, meter)
+        callbacks.phase("preflight")  # refuse a broken set-up, which would read as a robust model
+        cost = CostCounter(callbacks.alive)
+        findings = preflight.check(parts.tasks, parts.split, cost)
 
-    fit, delta, origin = None, setup.stored, setup.stored_origin
-    if task:
-        watcher.fitting(origin := setup.origin())
+    delta, origin, report, fallbacks = parts.stored, parts.split.origin, None, {}
+    if parts.attack:  # or else the job only scores a stored δ
+        problem = _problem(parts, findings.goal, spec.prior.models, spec.tuning.precision, cost)
+        callbacks.fitting(origin_of(parts, spec.processing, finished=False))
         with fast_float32():
-            start = None if delta is None else torch.from_numpy(delta)
-            fit = fitting.fit(task, setup.validation, start, watcher, checkpoint)
-        delta, origin = fit.delta.cpu().numpy(), origin.model_copy(update={"finished": True})
+            report = parts.attack.run(problem, callbacks, checkpoint)  # attacks/descent.py is its loop
+        delta, origin, fallbacks = report.delta, origin_of(parts, spec.processing, finished=True), problem.fallbacks()
+        del problem  # scoring has more use for the tuned copies' memory
     if delta is None or not delta.any():
         raise SetupError("δ came out as zero on the 8-bit grid; raise the budget or xi, or lower min_psnr")
-    cost = Cost(**meter.snapshot(), loading_seconds=loading_seconds, scoring_seconds=0)
+    spent = cost.snapshot()
 
-    watcher.phase("scoring")
-    meter = Meter(watcher.alive)
+    callbacks.phase("scoring")  # on 8-bit images that the attack never saw, beside noise and fixed patterns
+    scoring = CostCounter(callbacks.alive)
+    scorers = [Scorer(task, parts.threat, spec.processing, cache, scoring) for task in parts.tasks]
     with exact_float32():
-        result, evidence = assess(setup, delta, fit, findings, cost, cache, meter)
-    result = result.model_copy(update={"cost": cost.model_copy(update={"scoring_seconds": meter.seconds})})
-    return Outcome(
-        delta, result, fit.tracker.curve if fit else [], evidence, origin and origins.bound_to(origin, delta)
+        scores, evidence = assess(delta, report, scorers, parts.split, parts.inputs.datasets, findings)
+    result = Result(
+        **dict(scores),
+        provenance=provenance_of(spec, parts, delta, report, fallbacks),
+        cost=Cost(**spent, loading_seconds=loading_seconds, scoring_seconds=scoring.seconds),
     )
+    return Outcome(delta, result, report.curve if report else [], evidence, origin and origins.bound_to(origin, delta))
 
 
-def _task(setup: Setup, findings: preflight.Findings, meter: Meter) -> Task:
-    spec, probes = setup.spec, passes.unit(setup.pool[:4])
-    networks = [runtime.tuned(model, probes, spec.tuning.precision) for model in setup.attacked]
-    advisers = [runtime.tuned(setup.inputs.models[name], probes, spec.tuning.precision) for name in spec.prior.models]
-    for model, network in zip(setup.attacked, networks, strict=True):
-        preflight.check_gradients(model.name, network, setup.pool, meter)
-    goal, constraint = Goal(setup.target, findings.temperature), Constraint.of(spec, setup.model.shape)
-    return Task(spec, networks, advisers, setup.pool, setup.model.classes.count, goal, constraint, meter)
+@exact_float32()
+def _problem(
+    parts: Parts, goal: Goal, prior_models: tuple[str, ...], precision: str | None, cost: CostCounter
+) -> Problem:
+    """What the attack is given: fast copies of the models, whose gradients are known to work."""
+    probes = batching.unit(parts.fitting[:4])
+    networks = [tune(task.model, probes, precision) for task in parts.tasks]
+    for task, network in zip(parts.tasks, networks, strict=True):
+        preflight.check_gradients(task, network.module, parts.fitting, cost)
+    return Problem(
+        networks=networks,
+        prior_networks=[tune(parts.inputs.models[name], probes, precision) for name in prior_models],
+        width=parts.tasks[0].model.classes.count,
+        goal=goal,
+        threat=parts.threat,
+        images=parts.fitting,
+        validation=parts.validation,
+        start=None if parts.stored is None else torch.from_numpy(parts.stored),
+        cost=cost,
+    )

@@ -13,9 +13,8 @@ from PIL import Image, ImageOps, UnidentifiedImageError
 
 from uapforge import limits
 from uapforge.errors import InputError
-from uapforge.files.perturbations import Pixels, picture_of, pixels_of
+from uapforge.files.perturbations import Pixels, pixels_of
 from uapforge.schemas.model_config import Preprocessing
-from uapforge.schemas.options import Processing
 
 _FORMATS = ("JPEG", "PNG", "WEBP", "BMP", "GIF", "TIFF", "PPM", "AVIF", "JPEG2000")
 SUFFIXES = {".jpg", ".jpeg", ".jpe", ".jfif", ".png", ".webp", ".bmp", ".gif", ".tif", ".tiff", ".avif"}
@@ -148,24 +147,3 @@ class Transform:
             return (want_width, long) if width <= height else (long, want_height)
         ratio = (min if self.mode == "center" else max)(width / want_width, height / want_height)
         return max(1, round(width / ratio)), max(1, round(height / ratio))
-
-
-def process(images: Pixels, processing: Processing) -> Pixels:
-    """N×C×H×W images after what a pipeline may do to them before the model."""
-    if processing == Processing():
-        return images
-    return np.stack([pixels_of(_process_one(picture_of(image), processing)) for image in images])
-
-
-def _process_one(picture: Image.Image, processing: Processing) -> Image.Image:
-    if factor := processing.resize:
-        scaled = (max(1, round(picture.width * factor)), max(1, round(picture.height * factor)))
-        picture = picture.resize(scaled, Image.Resampling.BILINEAR).resize(picture.size, Image.Resampling.BILINEAR)
-    if processing.bit_depth:
-        spacing = 255 / (2**processing.bit_depth - 1)
-        picture = picture.point(lambda value: round(round(value / spacing) * spacing))
-    if processing.jpeg_quality:
-        buffer = io.BytesIO()
-        picture.save(buffer, "JPEG", quality=processing.jpeg_quality)
-        picture = Image.open(buffer)
-    return picture

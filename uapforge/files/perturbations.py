@@ -1,4 +1,4 @@
-"""δ as files and pictures, and δ added to 8-bit images. Needs no torch."""
+"""δ as files and pictures. Needs no torch."""
 
 import io
 from pathlib import Path
@@ -89,19 +89,3 @@ def checked(array: NDArray[np.generic]) -> Delta:
 
 def levels_of(delta: Delta) -> NDArray[np.int16]:
     return np.rint(delta * 255).astype(np.int16)
-
-
-def add(images: Pixels, delta: Delta) -> Pixels:
-    """…×C×H×W images with δ added, as they would be saved."""
-    return (images + levels_of(delta)).clip(0, 255).astype(np.uint8)
-
-
-def fitted_to(delta: Delta, shape: tuple[int, int, int], resize: bool) -> Delta:
-    """δ at a model's input shape. Nearest-neighbour resizing keeps its L∞ norm."""
-    if delta.shape == shape:
-        return delta
-    if not resize or len(delta) != shape[0]:
-        remedy = "; set resize_perturbation to resize it" if len(delta) == shape[0] else ""
-        raise InputError(f"the perturbation is {delta.shape}, but the model's input is {shape}{remedy}")
-    size = (shape[2], shape[1])
-    return np.stack([np.asarray(Image.fromarray(plane).resize(size, Image.Resampling.NEAREST)) for plane in delta])

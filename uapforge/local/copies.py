@@ -4,6 +4,7 @@ from collections import Counter
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
+from uapforge.core.threats import eight_bit
 from uapforge.datasets import pictures
 from uapforge.datasets.items import Skipped
 from uapforge.datasets.pictures import Transform
@@ -43,8 +44,8 @@ def apply_to_folder(
         # a.jpg and a.png must not both become a.png
         target = out / (relative.with_suffix(".png") if stems[file.with_suffix("")] == 1 else f"{relative}.png")
         target.parent.mkdir(parents=True, exist_ok=True)
-        fitted = perturbations.fitted_to(delta, (len(pixels), pixels.shape[1], pixels.shape[2]), resize)
-        target.write_bytes(perturbations.png_of(perturbations.add(pixels, fitted)))
+        fitted = eight_bit.fitted_to(delta, (len(pixels), pixels.shape[1], pixels.shape[2]), resize)
+        target.write_bytes(perturbations.png_of(eight_bit.add(pixels, fitted)))
         return None
 
     with ThreadPoolExecutor(4) as threads:

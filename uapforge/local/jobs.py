@@ -2,11 +2,11 @@
 
 from pathlib import Path
 
-from uapforge.core.devices import choose_device
+from uapforge.core.callbacks import Callbacks
 from uapforge.core.inputs import Inputs, load_model
 from uapforge.core.job import run_job
 from uapforge.core.models.classifier import Classifier
-from uapforge.core.watcher import Watcher
+from uapforge.core.runtime.devices import choose_device
 from uapforge.errors import InputError
 from uapforge.schemas.fields import AssetKind, is_hub_name
 from uapforge.schemas.results import Outcome
@@ -14,11 +14,11 @@ from uapforge.schemas.spec import JobSpec
 from uapforge.settings import Settings
 
 
-def run_local(spec: JobSpec, inputs: Inputs | None = None, watcher: Watcher | None = None) -> Outcome:
+def run_local(spec: JobSpec, inputs: Inputs | None = None, callbacks: Callbacks | None = None) -> Outcome:
     """`inputs` holds whatever the caller has in memory already."""
     settings, given = Settings(), inputs or Inputs()
     cache, device = settings.cache(), choose_device(settings.device.partition(",")[0])
-    return run_job(spec, lambda: given.load_missing(spec, locate, cache), cache, device, watcher or Watcher())
+    return run_job(spec, lambda: given.load_missing(spec, locate, cache), cache, device, callbacks or Callbacks())
 
 
 def load_local_model(name: str) -> Classifier:

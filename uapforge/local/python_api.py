@@ -1,6 +1,5 @@
 """Attack a module and tensors that are already in memory, with no server."""
 
-import copy
 import hashlib
 import itertools
 import os
@@ -9,12 +8,12 @@ from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
-import torch
 from torch import Tensor, nn
 
-from uapforge.core.devices import exact_float32
 from uapforge.core.inputs import Inputs
 from uapforge.core.models.classifier import Classifier, assemble
+from uapforge.core.runtime.copies import unwrapped_copy
+from uapforge.core.runtime.precision import exact_float32
 from uapforge.datasets.choices import Choices
 from uapforge.errors import InputError, parsed
 from uapforge.files import origins, perturbations
@@ -25,7 +24,6 @@ from uapforge.schemas.results import Origin, Outcome
 from uapforge.schemas.spec import JobSpec
 
 Channels = float | Sequence[float]
-_WRAPPERS = (nn.DataParallel, nn.parallel.DistributedDataParallel)
 _made_here: dict[int, Origin] = {}
 """The origin of each δ that `attack` returned, for as long as the caller holds that array."""
 
@@ -127,12 +125,7 @@ def _check_own(
 def _classifier(
     name: str, module: nn.Module, preprocessing: Preprocessing, names: Sequence[str], output: str | int | None
 ) -> Classifier:
-    module = getattr(module, "_orig_mod", module)  # what torch.compile wraps
-    # Pruning and weight norm keep weights that are computed from others, which deepcopy refuses.
-    attributes = (value for layer in module.modules() for value in vars(layer).values())
-    derived = {id(t): t.detach().clone() for t in attributes if isinstance(t, Tensor) and not t.is_leaf}
-    with torch.no_grad():  # or the weights of a TorchScript module's copy would be results, not leaves
-        own = copy.deepcopy(module.module if isinstance(module, _WRAPPERS) else module, derived)
+    own = unwrapped_copy(module)
     digest = hashlib.sha256(repr(own).encode())
     for tensor in itertools.chain(own.parameters(), own.buffers()):
         digest.update(as_array(tensor).tobytes())

@@ -7,7 +7,8 @@ from typing import Any
 from xml.etree import ElementTree
 
 from uapforge.errors import printable, sample_of
-from uapforge.pipelines.gate import Check, Decision
+from uapforge.pipelines.checks import Check
+from uapforge.pipelines.gate import Decision
 from uapforge.pipelines.sweeps import Sweep
 from uapforge.schemas.bodies import Job, ListedJob
 from uapforge.schemas.fields import shown_xi

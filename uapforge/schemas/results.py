@@ -14,6 +14,7 @@ if TYPE_CHECKING:  # NumPy would slow the start of every command
     from uapforge.files.perturbations import Delta
 
 ScoredOn = Literal["held_out", "dataset", "synthetic"]
+StopReason = Literal["budget", "stop_at", "evaluated"]
 
 
 class Record(BaseModel):
@@ -22,7 +23,7 @@ class Record(BaseModel):
 
 class Cost(Record):
     forward_images: int
-    """Images through a forward pass alone: preflight, clean answers, priors, races, validation."""
+    """Images through a forward pass alone: preflight, clean answers, priors, trials, validation."""
     gradient_images: int
     """Images through a forward and a backward pass. A crop counts as an image."""
     seconds: float
@@ -74,6 +75,10 @@ class Diagnostic(Record):
     message: str
     remedy: str
 
+    @classmethod
+    def of(cls, code: str, message: str, remedy: str) -> "Diagnostic":
+        return cls(code=code, message=message, remedy=remedy)
+
 
 class Source(Record):
     """The job that made a δ."""
@@ -102,7 +107,9 @@ class Provenance(Record):
     spec: dict[str, Any]
     """With every default filled in."""
     plan: dict[str, Any]
-    """What the recipe chose, and the races that chose it."""
+    """What the recipe chose, and the trials that chose it. The keys are for reading, and change with the recipe."""
+    fallbacks: dict[str, dict[str, str]] = {}
+    """For each model that δ was fitted with, the speed tricks that it went without, and why."""
     hashes: dict[str, str]
     """SHA-256 of each model's weights with its preprocessing, each dataset's pixels, the scored images and δ."""
     files: dict[str, dict[str, str]] = {}
@@ -117,7 +124,9 @@ class Provenance(Record):
     device: str
 
 
-class Result(Record):
+class Scores(Record):
+    """What evaluation finds."""
+
     fooling_rate: float
     """The share of scored images whose answer δ changes. A lower bound on weakness."""
     ci95: tuple[float, float]
@@ -140,7 +149,7 @@ class Result(Record):
     linf: float
     l2: float
     psnr_db: float
-    stop_reason: Literal["budget", "stop_at", "evaluated"]
+    stop_reason: StopReason
     loss_fell: bool | None
     """Whether the loss in the last quarter of the steps was below that of the first tenth."""
     late_gain: float | None
@@ -148,11 +157,14 @@ class Result(Record):
     controls: Controls
     breakdown: Breakdown
     diagnostics: list[Diagnostic]
-    cost: Cost
-    provenance: Provenance
 
     def has(self, code: str) -> bool:
         return any(diagnostic.code == code for diagnostic in self.diagnostics)
+
+
+class Result(Scores):
+    cost: Cost
+    provenance: Provenance
 
 
 class CurvePoint(Record):

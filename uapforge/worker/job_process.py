@@ -15,11 +15,11 @@ from pathlib import Path
 import numpy as np
 import torch
 
-from uapforge.core.devices import choose_device
+from uapforge.core.callbacks import ProgressCallbacks
 from uapforge.core.inputs import Inputs
 from uapforge.core.job import run_job
-from uapforge.core.passes import is_out_of_memory
-from uapforge.core.watcher import ProgressWatcher
+from uapforge.core.runtime.batching import is_out_of_memory
+from uapforge.core.runtime.devices import choose_device
 from uapforge.errors import InputError, UapforgeError, parsed, printable
 from uapforge.files import perturbations
 from uapforge.files.perturbations import Delta
@@ -36,7 +36,7 @@ log = logging.getLogger("uapforge.job")
 _REPORT_SECONDS = 0.5
 
 
-class _Reporter(ProgressWatcher):
+class _Reporter(ProgressCallbacks):
     """Points are gathered and sent twice a second, and always before a checkpoint or a new phase."""
 
     def __init__(self, send: Callable[[Message], None], checkpoint_seconds: float) -> None:

@@ -17,7 +17,7 @@ from uapforge.core.models.outputs import Head
 from uapforge.core.models.probes import probe_images
 from uapforge.datasets.classes import Classes
 from uapforge.datasets.pictures import Transform
-from uapforge.errors import InputError
+from uapforge.errors import InputError, SetupError
 from uapforge.schemas.model_config import Preprocessing, evident_output, which_output
 from uapforge.schemas.tasks import TaskName, unsupported
 
@@ -89,12 +89,29 @@ class Classifier:
     """As stated, published or shown by its outputs; None where nothing confirms any."""
     rival_outputs: list[str]
     """All outputs, if nothing says which holds the scores. `reference` then gives the first."""
-    derived: dict[object, Logits] = field(default_factory=dict)
+    derived: dict[str, Logits] = field(default_factory=dict)
     """Tuned copies, kept for the next job."""
 
     @property
     def shape(self) -> tuple[int, int, int]:
         return self.transform.shape
+
+    @property
+    def device(self) -> torch.device:
+        return self.reference.mean.device
+
+    def with_gradients(self) -> Logits:
+        if isinstance(self.differentiable, str):
+            raise SetupError(
+                f"{self.name} cannot be attacked: {self.differentiable}. It can still score a "
+                "stored perturbation; to attack it, export it without that operator or send its weights"
+            )
+        return self.differentiable
+
+    def derive(self, name: str, make: Callable[[], Logits]) -> Logits:
+        if name not in self.derived:
+            self.derived[name] = make()
+        return self.derived[name]
 
     def check_output_is_clear(self) -> None:
         if self.rival_outputs:
@@ -121,11 +138,11 @@ class Classifier:
         )
 
     def to(self, device: torch.device) -> None:
-        before = self.reference.mean.device
+        before = self.device
         for module in (self.reference, self.differentiable):
             if isinstance(module, Logits):
                 module.to(device)
-        if self.reference.mean.device != before:
+        if self.device != before:
             self.derived.clear()
 
 

@@ -1,0 +1,48 @@
+"""How a running job talks to whoever started it."""
+
+from collections.abc import Callable
+
+from uapforge.files.perturbations import Delta
+from uapforge.schemas.bodies import Progress
+from uapforge.schemas.results import CurvePoint, Origin
+
+
+class Callbacks:
+    """These do nothing. δ and checkpoints come as functions, so that only those who want one pay for it."""
+
+    def phase(self, name: str) -> None:
+        """`loading`, `preflight`, `fitting` or `scoring` begins."""
+
+    def fitting(self, origin: Origin) -> None:
+        """That phase begins, and every δ that it shows has this origin."""
+        self.phase("fitting")
+
+    def alive(self) -> None:
+        """Some work has just been done."""
+
+    def point(self, point: CurvePoint, fraction: float, delta: Callable[[], Delta]) -> None:
+        """The curve has grown, and `fraction` of the budget is spent."""
+
+    def resumable(self, step: int, checkpoint: Callable[[], bytes]) -> None:
+        """The job could go on from here, given these bytes."""
+
+
+class ProgressCallbacks(Callbacks):
+    """Keeps the job's `Progress`, with an estimate of the time left, and hands each change to `show`."""
+
+    def __init__(self) -> None:
+        self.progress = Progress(phase="loading")
+        self._first: tuple[float, float] | None = None
+
+    def show(self, progress: Progress, point: CurvePoint | None, delta: Callable[[], Delta] | None) -> None:
+        """`point` and `delta` are None at a change of phase."""
+
+    def phase(self, name: str) -> None:
+        self.progress = self.progress.model_copy(update={"phase": name, "eta_seconds": None})
+        self.show(self.progress, None, None)
+
+    def point(self, point: CurvePoint, fraction: float, delta: Callable[[], Delta]) -> None:
+        began, start = self._first = self._first or (point.seconds, fraction)
+        eta = (point.seconds - began) / (fraction - start) * (1 - fraction) if fraction > start else None
+        self.progress = Progress(phase="fitting", fraction=fraction, eta_seconds=eta, **point.model_dump())
+        self.show(self.progress, point, delta)

@@ -1,0 +1,1 @@
+"""What makes a rate trustworthy: the split, preflight, scoring, controls and diagnostics."""

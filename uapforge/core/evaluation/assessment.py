@@ -1,0 +1,80 @@
+"""Measures δ on the scored images, beside its controls, and gathers what to doubt."""
+
+from collections.abc import Iterator, Mapping, Sequence
+
+import numpy as np
+
+from uapforge.core.attacks.attack import Report
+from uapforge.core.evaluation import controls, diagnostics, preflight
+from uapforge.core.evaluation.scorer import Scorer
+from uapforge.core.evaluation.split import Part, Split
+from uapforge.core.tasks.task import Flags
+from uapforge.datasets.pack import Dataset
+from uapforge.files.perturbations import Delta, levels_of
+from uapforge.intervals import wilson
+from uapforge.schemas.results import Diagnostic, Evidence, Scores, Source
+
+
+def assess(
+    delta: Delta,
+    report: Report | None,
+    scorers: Sequence[Scorer],
+    split: Split,
+    datasets: Mapping[str, Dataset],
+    findings: preflight.Findings,
+) -> tuple[Scores, Evidence]:
+    """`report` is None for a stored δ. There is a scorer for each attacked model, and the first is the subject."""
+    (scorer, *others), scored, task = scorers, split.scored, scorers[0].task
+    labels = scored.labels(task)
+    clean = scorer.answers(scored) if findings.varies else scorer.cached_clean_answers(scored)
+    if not scored.synthetic:  # preflight saw only a sample
+        preflight.check_answers(task, clean, labels)
+    after = scorer.answers(scored, delta)
+    fooled, comparison, levels = task.fooled(clean, after), task.compare(clean, after, labels), levels_of(delta)
+    correct, target = comparison.correct, comparison.target
+    scores = Scores(
+        fooling_rate=fooled.mean(),
+        ci95=wilson(float(fooled.mean()), len(scored)),
+        images=len(scored),
+        scored_on=split.scored_on,
+        classes=task.model.classes.count,
+        perturbation=split.origin and Source(**dict(split.origin)),
+        error_rate=correct and 1 - correct[1].mean(),
+        clean_accuracy=correct and correct[0].mean(),
+        perturbed_accuracy=correct and correct[1].mean(),
+        targeted_success=target and target[1].sum() / max(1, target[0].sum()),
+        targeted_images=target and target[0].sum(),
+        extra_models={other.task.model.name: other.fooling_rate(scored, delta) for other in others},
+        linf=np.abs(levels).max() / 255,
+        l2=np.linalg.norm(levels / 255),
+        psnr_db=scorer.psnr(scored, delta),
+        stop_reason=report.stop_reason if report else "evaluated",
+        loss_fell=report and report.loss_fell,
+        late_gain=report and report.late_gain,
+        controls=controls.measure(scorer, scored, clean, fooled, findings, split.rule.split_seed),
+        breakdown=comparison.breakdown,
+        diagnostics=[*diagnostics.of_split(split, attacked=bool(report)), *diagnostics.of_datasets(datasets)],
+    )
+    scores.diagnostics.extend(diagnostics.of_scores(scores, findings.varies))
+    scores.diagnostics.extend(task.diagnostics(clean, labels, scored.synthetic, attacked=bool(report)))
+    scores.diagnostics.extend(_of_attack(report, scorer, split.fitting, scores) if report else ())
+    return scores, Evidence(
+        fooled=_bits(fooled),
+        sent_to_target=target and "".join(np.where(target[0], list(_bits(target[1])), "-")),
+        correct_clean=correct and _bits(correct[0]),
+        correct_perturbed=correct and _bits(correct[1]),
+        examples=scorer.examples(scored, delta, clean, after),
+    )
+
+
+def _of_attack(report: Report, scorer: Scorer, fitting: Part, scores: Scores) -> Iterator[Diagnostic]:
+    yield from report.diagnostics
+    yield from diagnostics.of_unfitted_processing(scorer.processing)
+    if not fitting.synthetic:
+        positions = np.unique(report.most_used[: max(12, controls.subsample(scores.images) // 2)])
+        used = Part(fitting.images, fitting.rows[positions])
+        yield from diagnostics.of_overfitting(scores.fooling_rate, scorer.fooling_rate(used, report.delta), len(used))
+
+
+def _bits(flags: Flags) -> str:
+    return (flags.astype(np.uint8) + ord("0")).tobytes().decode()

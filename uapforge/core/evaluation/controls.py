@@ -1,0 +1,42 @@
+"""The rates that need no attack, which any δ has to beat: noise, the best fixed pattern, and no δ at all."""
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from uapforge.core.evaluation.preflight import Findings
+from uapforge.core.evaluation.scorer import Scorer
+from uapforge.core.evaluation.split import Part
+from uapforge.core.tasks.task import Answers, Flags
+from uapforge.core.threats import patterns
+from uapforge.files.perturbations import Delta
+from uapforge.schemas.results import Controls
+
+
+def subsample(images: int) -> int:
+    """Noise, the best pattern, its choice and the check for overfitting take at most a fifth of a pass each."""
+    return min(images, max(32, images // 5))
+
+
+def measure(scorer: Scorer, part: Part, clean: Answers, fooled: Flags, findings: Findings, seed: int) -> Controls:
+    count, task, threat = subsample(len(part)), scorer.task, scorer.threat
+    bank = {name: threat.quantise(delta).numpy() for name, delta in threat.patterns().items()}
+
+    def rate(delta: Delta | None) -> float:
+        return float(task.fooled(clean[:count], scorer.answers(part[:count], delta)).mean())
+
+    def loss(name: str, rows: slice) -> Tensor:
+        """From the far end of the scored images, away from the subsample that measures the best pattern."""
+        which = -1 - np.arange(rows.start, rows.stop) % len(part)
+        outputs = scorer.outputs(Part(part.images, part.rows[which]), bank[name]).cpu()
+        return (task.lead(outputs, clean[which]) / findings.goal.temperature).sigmoid()
+
+    best = patterns.rank(bank, lambda names, rows: torch.stack([loss(name, rows) for name in names]), count)[0]
+    return Controls(
+        images=count,
+        delta=float(fooled[:count].mean()),
+        noise=rate(threat.quantise(threat.noise(seed)).numpy()),
+        pattern=rate(bank[best]),
+        pattern_name=best,
+        self_flip=rate(None) if findings.varies else 0.0,
+    )

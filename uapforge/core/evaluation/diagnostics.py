@@ -1,0 +1,78 @@
+"""What a reader must know before believing a rate, each with its remedy. Attacks and tasks add their own."""
+
+from collections.abc import Iterator, Mapping
+
+from uapforge.core.evaluation.split import Split
+from uapforge.datasets.pack import Dataset
+from uapforge.errors import sample_of
+from uapforge.intervals import wilson
+from uapforge.schemas.options import Processing
+from uapforge.schemas.results import Diagnostic, Scores
+
+
+def of_split(split: Split, attacked: bool) -> Iterator[Diagnostic]:
+    if split.origin and not split.origin.finished and not attacked:
+        message = "This δ is partial: the job that was fitting it had not finished."
+        yield Diagnostic.of("partial_perturbation", message, "Do not read this rate as robustness; let a job finish.")
+    if split.passed_over:
+        message = f"{split.passed_over:,} images were not held out, since the stored δ was fitted on them."
+        yield Diagnostic.of("overlap", message, "None is needed.")
+    if split.seen:
+        message = f"δ was fitted on {split.seen:,} of the {len(split.scored):,} scored images."
+        yield Diagnostic.of("scored_on_fitting_images", message, "Set held_out_only to leave them out.")
+    elif split.scored_on == "dataset" and split.rule.holdout is not None:
+        message = "Nothing says which images the stored δ was fitted on, so the scored ones may not be held out."
+        remedy = "Give δ as a job's id, as the safetensors file of a job, or with its origin.json beside it."
+        yield Diagnostic.of("origin_unknown", message, remedy)
+    if split.overlap:
+        message = f"{split.overlap:,} images of eval_dataset are also in dataset, and were left out of the score."
+        yield Diagnostic.of("overlap", message, "Keep the two apart.")
+
+
+def of_datasets(datasets: Mapping[str, Dataset]) -> Iterator[Diagnostic]:
+    for name, dataset in datasets.items():
+        if dataset.skipped:
+            files = sample_of(f"{entry.name!r} ({entry.reason})" for entry in dataset.skipped)
+            yield Diagnostic.of("skipped_files", f"Not used from {name}: {files}.", "Mend or remove them.")
+        if dataset.repeats:
+            message = f"{dataset.repeats:,} images of {name} repeat others, and were counted once."
+            yield Diagnostic.of("repeated_images", message, "None is needed.")
+
+
+def of_scores(scores: Scores, varies: bool) -> Iterator[Diagnostic]:
+    controls, (low, high) = scores.controls, scores.ci95
+    # A δ with a target gives up other flips, so a pattern may fairly fool more than it does.
+    best = max(controls.noise, controls.pattern * (scores.targeted_success is None), controls.self_flip)
+    if controls.delta <= best:
+        message = f"δ fools {controls.delta:.1%} where a control that needs no optimizer fools {best:.1%}."
+        remedy = (
+            "Do not read this rate as robustness. Raise the budget, use recipe auto, and check for masked gradients."
+        )
+        yield Diagnostic.of("no_better_than_controls", message, remedy)
+    if scores.targeted_success is not None and scores.targeted_success < 0.5:
+        message = f"Only {scores.targeted_success:.1%} of the other classes' images reached the target."
+        yield Diagnostic.of("target_not_reached", message, "Raise the budget or xi, or choose another target.")
+    if varies:
+        message = f"The model's output varies between calls; it changes {controls.self_flip:.1%} of its own answers."
+        remedy = "Turn its randomness off, or read the rate against controls.self_flip."
+        yield Diagnostic.of("model_varies", message, remedy)
+    if scores.images < 100:
+        message = f"Only {scores.images} images were scored: the rate lies in {low:.0%}–{high:.0%}."
+        yield Diagnostic.of("few_images", message, "Score on 400 images for about ±5 points.")
+    if scores.scored_on == "synthetic":
+        message = "No real images were given, so the rate is that on synthetic ones."
+        remedy = "Download δ, and run `uapforge evaluate` on your own images."
+        yield Diagnostic.of("scored_on_synthetic", message, remedy)
+
+
+def of_unfitted_processing(processing: Processing) -> Iterator[Diagnostic]:
+    if shown := processing.shown():
+        message = f"δ was scored {shown}, but fitted without that, so an attacker who knows of it may do better."
+        yield Diagnostic.of("processing_not_fitted", message, "Do not read this rate as robustness.")
+
+
+def of_overfitting(rate: float, fitted_rate: float, fitted_images: int) -> Iterator[Diagnostic]:
+    if wilson(fitted_rate, fitted_images)[0] > rate + 0.05:
+        message = f"δ fools {fitted_rate:.0%} of the images it was fitted on, but {rate:.0%} of others."
+        remedy = "Give more fitting images; the model is weaker than this result shows."
+        yield Diagnostic.of("overfitted", message, remedy)

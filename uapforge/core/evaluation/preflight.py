@@ -1,0 +1,89 @@
+"""Stops a job whose low fooling rate would come from its set-up, before any budget is spent.
+
+What counts as a fault in the answers is the task's to say.
+"""
+
+import itertools
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+import torch
+from torch import Tensor
+
+from uapforge.core.cost import CostCounter
+from uapforge.core.evaluation.split import Part, Split
+from uapforge.core.models.classifier import Network
+from uapforge.core.models.probes import agree
+from uapforge.core.problem import is_large
+from uapforge.core.runtime import batching
+from uapforge.core.tasks.task import Answers, Goal, Labels, Task
+from uapforge.errors import InputError, SetupError
+
+_MOST_IMAGES = 128
+
+
+@dataclass(frozen=True)
+class Findings:
+    goal: Goal
+    """With the temperature of this model's clean outputs."""
+    varies: bool
+    """The model gave two outputs for one input."""
+
+
+def check(tasks: Sequence[Task], split: Split, cost: CostCounter) -> Findings:
+    """Every attacked model, on each real dataset. The findings are the first model's, on the scored images."""
+    fitting, parts = split.fitting, [split.scored]
+    if len(fitting) and not fitting.synthetic and fitting.images is not split.scored.images:
+        parts.append(fitting)
+    for task in tasks:
+        # Labels settle a doubt, since the checks below fail unless the answers agree with them.
+        if (doubt := task.unconfirmed()) and all(part.labels(task) is None for part in parts):
+            raise InputError(f"{doubt}; or give images with labels, which would confirm it", "task")
+    found = [_check_model(task, split.scored, cost) for task in tasks]
+    for task, part in itertools.product(tasks, parts[1:]):
+        _check_sample(task, part, cost)
+    return found[0]
+
+
+def check_answers(task: Task, clean: Answers, labels: Labels | None) -> None:
+    if fault := task.fault(clean, labels):
+        raise SetupError(fault)
+
+
+def check_gradients(task: Task, network: Network, pixels: Tensor, cost: CostCounter) -> None:
+    """Passes on the first of a few images whose gradient is finite and not zero."""
+    for image in pixels[:8].split(1):
+        leaf = batching.unit(image).requires_grad_()
+        with torch.enable_grad():
+            outputs = network(leaf)
+            ahead = task.lead(outputs, task.answers(outputs.detach())).sum()
+            gradient = torch.autograd.grad(ahead, leaf, allow_unused=True)[0] if ahead.requires_grad else None
+        cost.count(forward=2)  # the same work, and no part of the gradient budget
+        if gradient is not None and gradient.isfinite().all() and gradient.any():
+            return
+    kind = "NaN or infinite" if gradient is not None and not gradient.isfinite().all() else "all zero"
+    raise SetupError(
+        f"the input gradients of {task.model.name} are {kind}, so no δ can be fitted, which says nothing of its "
+        "robustness. Look for rounding, quantisation, `detach` or `no_grad` in its forward pass; or fit δ "
+        "on a differentiable version and score it on this one"
+    )
+
+
+def _check_model(task: Task, part: Part, cost: CostCounter) -> Findings:
+    outputs = _check_sample(task, part, cost)
+    again = batching.forward(task.model.reference, part[:1].pixels(task.model.device), cost)
+    return Findings(task.goal(outputs), varies=not agree(again, outputs[:1]))
+
+
+def _check_sample(task: Task, part: Part, cost: CostCounter) -> Tensor:
+    """Looks at a few images, and at more only while something seems wrong. Gives their outputs."""
+    model, labels = task.model, part.labels(task)
+    outputs = torch.empty(0, model.classes.count, device=model.device)
+    for count in (6 if is_large(model.shape) else 32, 32, _MOST_IMAGES):
+        if len(fresh := part[len(outputs) : count].pixels(model.device)):
+            outputs = torch.cat([outputs, batching.forward(model.reference, fresh, cost)])
+        answers, known = task.answers(outputs), None if labels is None else labels[: len(outputs)]
+        if part.synthetic or not task.fault(answers, known, wary=True):
+            return outputs
+    check_answers(task, answers, known)
+    return outputs

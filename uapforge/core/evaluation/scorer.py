@@ -1,0 +1,83 @@
+"""Runs the untouched float32 model on 8-bit images. Trusts nothing that an attack says."""
+
+import base64
+import math
+from dataclasses import dataclass
+from importlib.metadata import version
+from pathlib import Path
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from uapforge.core.cost import CostCounter
+from uapforge.core.evaluation.split import Part
+from uapforge.core.runtime import batching
+from uapforge.core.tasks.task import Answers, Task
+from uapforge.core.threats.processing import process
+from uapforge.core.threats.threat import Threat
+from uapforge.files.cache import Cache
+from uapforge.files.perturbations import Delta, png_of
+from uapforge.schemas.options import Processing
+from uapforge.schemas.results import Example
+
+_BLOCK = 256
+
+
+@dataclass(frozen=True)
+class Scorer:
+    task: Task
+    threat: Threat
+    processing: Processing
+    cache: Cache
+    cost: CostCounter
+
+    def outputs(self, part: Part, delta: Delta | None) -> Tensor:
+        model, images = self.task.model, part.images[part.rows]
+        if delta is not None:
+            images = self.threat.apply_8bit(images, delta)
+        pixels = torch.from_numpy(process(images, self.processing)).to(model.device)
+        return batching.forward(model.reference, pixels, self.cost)
+
+    def answers(self, part: Part, delta: Delta | None = None) -> Answers:
+        blocks = (part[start : start + _BLOCK] for start in range(0, len(part), _BLOCK))
+        return np.concatenate([self.task.answers(self.outputs(block, delta)) for block in blocks])
+
+    def fooling_rate(self, part: Part, delta: Delta) -> float:
+        return float(self.task.fooled(self.answers(part), self.answers(part, delta)).mean())
+
+    def cached_clean_answers(self, part: Part) -> Answers:
+        def build(folder: Path) -> None:
+            np.save(folder / "answers.npy", self.answers(part))
+
+        model = self.task.model
+        runtime = (version("uapforge"), torch.__version__, model.device.type, torch.get_num_threads())
+        # Weights do not identify a module whose code has changed; its outputs do.
+        sample = self.outputs(part[:2], None)
+        behaviour = sample.cpu().numpy().tobytes(), self.task.answers(sample).dtype
+        key = ("answers", model.sha256, behaviour, part.sha256, self.processing, runtime)
+        answers: Answers = np.load(self.cache.entry(key, build) / "answers.npy")
+        return answers
+
+    def examples(self, part: Part, delta: Delta, clean: Answers, after: Answers) -> list[Example]:
+        """Three fooled images and one that is not, where there are such."""
+        fooled = self.task.fooled(clean, after)
+        chosen = [*np.flatnonzero(fooled)[:3], *np.flatnonzero(~fooled)[:4]][:4]
+        return [
+            Example(
+                clean_png=base64.b64encode(png_of(image)).decode(),
+                perturbed_png=base64.b64encode(png_of(self.threat.apply_8bit(image, delta))).decode(),
+                clean_answer=self.task.describe(clean[position]),
+                perturbed_answer=self.task.describe(after[position]),
+            )
+            for position, image in zip(chosen, part.images[part.rows[chosen]], strict=True)
+        ]
+
+    def psnr(self, part: Part, delta: Delta) -> float:
+        """From the mean squared error over all scored images, after clipping. 100 dB stands for no change."""
+        total = 0.0
+        for start in range(0, len(part), 32):
+            images = part.images[part.rows[start : start + 32]]
+            change = self.threat.apply_8bit(images, delta).astype(np.int32) - images
+            total += float(np.square(change).sum(dtype=np.int64))
+        return -10 * math.log10(max(total / (len(part) * math.prod(self.task.model.shape) * 255**2), 1e-10))

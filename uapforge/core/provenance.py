@@ -1,0 +1,48 @@
+"""The record of what a job was given and what it chose: in its result, and beside its δ."""
+
+from importlib.metadata import version
+
+import numpy as np
+
+from uapforge.core.attacks import recipes
+from uapforge.core.attacks.attack import Report
+from uapforge.core.parts import Parts, default_gradients
+from uapforge.core.runtime.devices import device_name
+from uapforge.files import origins
+from uapforge.files.perturbations import Delta
+from uapforge.schemas.options import Processing
+from uapforge.schemas.results import Origin, Provenance
+from uapforge.schemas.spec import JobSpec
+
+
+def origin_of(parts: Parts, processing: Processing, finished: bool) -> Origin:
+    """Of the δ that this job fits. It includes that of any δ that it starts from."""
+    split, earlier = parts.split, parts.split.origin
+    return Origin(
+        models={task.model.name: task.model.sha256 for task in parts.tasks},
+        processing=processing,
+        finished=finished,
+        images=origins.with_images(earlier, np.concatenate([split.fitting.digests, split.validation.digests])),
+        all_images=parts.stored is None or bool(earlier and earlier.all_images),
+        held_out=earlier.held_out if earlier and earlier.held_out == split.scored.sha256 else None,
+    )
+
+
+def provenance_of(
+    spec: JobSpec, parts: Parts, delta: Delta, report: Report | None, fallbacks: dict[str, dict[str, str]]
+) -> Provenance:
+    inputs, subject = parts.inputs, parts.tasks[0].model
+    hashes = {f"model {name}": model.sha256 for name, model in inputs.models.items()}
+    hashes |= {f"dataset {name}": dataset.sha256 for name, dataset in inputs.datasets.items()}
+    return Provenance(
+        spec=spec.model_dump(mode="json"),
+        plan=report.plan if report else {},
+        fallbacks=fallbacks,
+        hashes=hashes | {"scored": parts.split.scored.sha256, "delta": origins.sha256_of(delta)},
+        files={name: model.files for name, model in inputs.models.items()},
+        datasets={name: dataset.summary(20) for name, dataset in inputs.datasets.items()},
+        recipe_version=recipes.VERSION,
+        default_gradients=default_gradients(spec, subject.shape),
+        versions={package: version(package) for package in ("uapforge", "torch", "timm", "pillow")},
+        device=device_name(subject.device),
+    )

@@ -1,0 +1,1 @@
+"""Devices, precision and all that is only for speed, with every private torch API. Start at `tuning.tune`."""

@@ -1,0 +1,31 @@
+"""Lets a transformer run on a crop, which costs a fraction of a whole image."""
+
+import torch
+from timm.models import VisionTransformer
+from torch import Tensor, nn
+
+
+def let_take_crops(model: nn.Module) -> None:
+    for module in model.modules():
+        if isinstance(module, VisionTransformer):
+            _keep_central_positions(module)
+
+
+def _keep_central_positions(vit: VisionTransformer) -> None:
+    """Give a crop the position embeddings of the image's centre, which drops all other tokens."""
+    if vit.pos_embed is None or vit.dynamic_img_size or not hasattr(vit.patch_embed, "strict_img_size"):
+        return
+    vit.patch_embed.strict_img_size = False
+    whole = vit.pos_embed.data
+    del vit.pos_embed
+    vit.register_buffer("whole_pos_embed", whole)
+    vit.register_forward_pre_hook(_choose_positions)
+
+
+def _choose_positions(vit: VisionTransformer, inputs: tuple[Tensor]) -> None:
+    (rows, columns), patch = vit.patch_embed.grid_size, vit.patch_embed.patch_size
+    height, width = inputs[0].shape[2] // patch[0], inputs[0].shape[3] // patch[1]
+    top, left = (rows - height) // 2, (columns - width) // 2
+    prefix, grid = vit.whole_pos_embed.split([vit.whole_pos_embed.shape[1] - rows * columns, rows * columns], 1)
+    window = grid.unflatten(1, (rows, columns))[:, top : top + height, left : left + width]
+    vit.pos_embed = torch.cat([prefix, window.flatten(1, 2)], 1)

@@ -1,0 +1,37 @@
+"""The device that a job runs on."""
+
+import platform
+
+import torch
+
+from uapforge.errors import InputError
+
+
+def choose_device(name: str = "auto") -> torch.device:
+    """`auto` is CUDA where there is one."""
+    if name == "auto":
+        name = "cuda" if torch.cuda.is_available() else "cpu"
+    if name.startswith("cuda") and not torch.cuda.is_available():
+        raise InputError(f"the device {name} is not available here; use cpu")
+    return torch.device(name)
+
+
+def device_name(device: torch.device) -> str:
+    if device.type == "cuda":
+        return torch.cuda.get_device_name(device)
+    return f"{platform.machine()} CPU ({torch.backends.cpu.get_cpu_capability()}), threads: {torch.get_num_threads()}"
+
+
+def has_bfloat16(device: torch.device) -> bool:
+    """In hardware. Emulated, it is slower than float32."""
+    if device.type == "cuda":
+        return bool(torch.cuda.is_bf16_supported(including_emulation=False))
+    return bool(torch.cpu._is_avx512_bf16_supported() or torch.cpu._is_amx_tile_supported())
+
+
+def prepare_memory() -> None:
+    """Before a job."""
+    torch.cuda.empty_cache()  # nothing else reuses the memory of earlier jobs' CUDA graphs
+    # glibc keeps freed memory up to twice the largest block that it has freed, if that is under 32 MiB. Short of that,
+    # it hands a pass's activations back to the kernel, and faulting them in again takes up to a third of the time.
+    torch.empty(31 * 2**20, dtype=torch.uint8)

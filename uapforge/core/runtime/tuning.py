@@ -1,0 +1,132 @@
+"""The tuned copy of a model that δ is fitted on. A trick is kept only if the outputs stay the same."""
+
+from collections.abc import Callable
+from dataclasses import dataclass, field
+
+import torch
+from torch import Tensor, nn
+
+from uapforge.core.models import features
+from uapforge.core.models.classifier import Classifier, Logits
+from uapforge.core.models.probes import agree
+from uapforge.core.runtime import batch_norm, copies, crops, packed_weights, pointwise
+from uapforge.core.runtime.cuda_graphs import CudaGraph
+from uapforge.core.runtime.devices import has_bfloat16
+from uapforge.core.runtime.precision import exact_float32
+
+_BFLOAT16_TOLERANCE = 0.05
+
+
+@dataclass
+class TunedNetwork:
+    """One job's fast form of a model: images in [0, 1] to N×K float32 outputs."""
+
+    name: str
+    module: Logits
+    probe: Tensor
+    """One real image."""
+    fallbacks: dict[str, str]
+    """Each trick that the model goes without, and why. It grows as the job runs."""
+    _packed: packed_weights.Store = field(default_factory=dict)
+
+    def __call__(self, images: Tensor) -> Tensor:
+        with packed_weights.kept_in(self._packed):
+            outputs: Tensor = self.module(images)
+        return outputs
+
+    def with_log_energy(self, images: Tensor) -> tuple[Tensor, Tensor]:
+        """The outputs, and the logarithm of each image's mean square pooled feature; or 0, if it has none."""
+        outputs, energy = features.with_log_energy(self, images)
+        if energy is None:
+            self.fallbacks["pooled_features"] = "no layer takes a batch of pooled features"
+        return outputs, outputs.new_zeros(len(images)) if energy is None else energy
+
+    @torch.no_grad()
+    def takes_crops(self, side: int) -> bool:
+        if not (runs := _holds(lambda: bool(self.module(self.probe[..., :side, :side]).isfinite().all()))):
+            self.fallbacks["crops"] = f"the model does not run on a crop of {side} px"
+        return runs
+
+    def cuda_graph(self) -> CudaGraph | None:
+        """For one function that runs this network again and again."""
+        return CudaGraph(self.fallbacks) if self.probe.is_cuda else None
+
+
+@exact_float32()
+@torch.no_grad()
+def tune(classifier: Classifier, probes: Tensor, precision: str | None) -> TunedNetwork:
+    """Folded batch norm, fast layouts and kernels, and bfloat16 if asked for or if it is faster and faithful.
+
+    `probes` are a few real images in [0, 1].
+    """
+    original, fallbacks = classifier.with_gradients(), {}
+    model = classifier.derive("rewritten", lambda: _rewritten(original, probes[:1]))
+    if model is original:
+        fallbacks["rewriting"] = "a copy with folded batch norm and faster layers gave other outputs"
+    if model.layout != torch.channels_last:
+        fallbacks["channels_last"] = (
+            "cuDNN is slow to prepare depthwise convolutions" if model.takes_channels_last else "the model fails on it"
+        )
+
+    def halved() -> Logits:
+        return classifier.derive("bfloat16", lambda: _in_bfloat16(classifier.derived["rewritten"]))
+
+    if precision is None and (reason := _against_bfloat16(model, halved, probes)):
+        fallbacks["bfloat16"] = reason
+    elif precision != "float32":
+        model = halved()
+    if packed_weights.is_missed_by(model, model.dtype):
+        fallbacks["packed_weights"] = f"torch {torch.__version__} cannot pack {model.dtype} weights on this CPU"
+    return TunedNetwork(classifier.name, model, probes[:1], fallbacks)
+
+
+def _rewritten(original: Logits, probe: Tensor) -> Logits:
+    """Or the original, if the copy's outputs differ."""
+    model = copies.sharing_weights(original)
+    expected = batch_norm.fold(model, probe)
+    crops.let_take_crops(model)
+    if model.depthwise and model.layout == torch.channels_last:
+        pointwise.use_products(model)
+    if not probe.is_cuda:
+        packed_weights.let_pack(model)
+    for tensor in (*model.parameters(), *model.buffers()):
+        if tensor.ndim == 4:
+            tensor.data = tensor.data.contiguous(memory_format=model.layout)
+    with features.tapping_head(model):
+        return model if _holds(lambda: agree(model(probe), expected)) else original
+
+
+def _against_bfloat16(model: Logits, halved: Callable[[], Logits], probes: Tensor) -> str | None:
+    if not has_bfloat16(probes.device):
+        return "the device has no instructions for it"
+    layers = (layer for layer in model.modules() if isinstance(layer, nn.Conv2d))
+    if not probes.is_cuda and any(1 < m.groups == m.in_channels and max(m.stride) > 1 for m in layers):
+        return "on a CPU, the gradient of a strided depthwise convolution is slower in it"
+    if not _holds(lambda: agree(_centred(halved()(probes)), _centred(model(probes)), _BFLOAT16_TOLERANCE)):
+        return f"the model's outputs do not stay within {_BFLOAT16_TOLERANCE:.0%} in it"
+    return None
+
+
+def _in_bfloat16(model: Logits) -> Logits:
+    halved = copies.sharing_weights(model)
+    halved.dtype = torch.bfloat16
+    halved.get_submodule("network").to(torch.bfloat16)
+    if not halved.mean.is_cuda:  # where the gradient of fused attention takes six times as long as in float32
+        for module in halved.modules():
+            if hasattr(module, "fused_attn"):  # timm
+                vars(module)["fused_attn"] = False
+            elif unfuse := getattr(module, "set_attn_implementation", None):  # transformers
+                unfuse("eager")
+    return halved
+
+
+def _centred(logits: Tensor) -> Tensor:
+    return logits - logits.mean(1, keepdim=True)
+
+
+def _holds(check: Callable[[], bool]) -> bool:
+    """A model that cannot take a trick may raise almost anything."""
+    try:
+        return check()
+    except (RuntimeError, ValueError, AssertionError, TypeError, IndexError):
+        return False

@@ -1,0 +1,1 @@
+"""What an answer is, when it counts as fooled, and the losses for it. `task.py` is the interface."""

@@ -1,0 +1,1 @@
+"""Classifiers whose answer is the one class with the highest logit."""

@@ -1,0 +1,88 @@
+"""The single-label task: an image is fooled when its top class changes."""
+
+from collections.abc import Iterator
+from dataclasses import dataclass
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from uapforge.core.models.classifier import Classifier
+from uapforge.core.tasks.single_label import checks, losses
+from uapforge.core.tasks.single_label.answers import answers_of
+from uapforge.core.tasks.single_label.breakdown import breakdown
+from uapforge.core.tasks.task import Answers, Comparison, Flags, Goal, Labels
+from uapforge.datasets.pack import Dataset
+from uapforge.errors import InputError, SetupError
+from uapforge.schemas.results import Diagnostic
+from uapforge.schemas.tasks import unsupported
+
+
+def class_index(model: Classifier, target: int | str) -> int:
+    index = target if isinstance(target, int) else model.classes.find(target)
+    if index is None or index >= model.classes.count:
+        last = model.classes.count - 1
+        raise InputError(f"{model.name} has no class {target!r}; give a class's name or 0 to {last}", "target")
+    return index
+
+
+@dataclass(frozen=True)
+class SingleLabel:
+    model: Classifier
+    target: int | None = None
+    stated: bool = False
+    """The user has said that this is the model's task."""
+    single_class: bool = False
+    ignore_labels: bool = False
+
+    def goal(self, sample: Tensor) -> Goal:
+        return losses.ClassGoal(self.target, losses.temperature_of(sample))
+
+    def answers(self, outputs: Tensor) -> Answers:
+        name = self.model.name
+        if not outputs.isfinite().all():
+            raise SetupError(f"{name} gives NaN or infinite outputs; check its weights, mean and std")
+        if self.model.reference.head == "softmax" and not self.stated and outputs.logsumexp(1).abs().max() > 0.02:
+            raise InputError(f"the scores of {name} do not sum to 1 on these images; {unsupported('multi_label')}")
+        return answers_of(outputs)
+
+    def describe(self, answer: np.void) -> str:
+        return self.model.classes.name(answer["class"])
+
+    def fooled(self, clean: Answers, after: Answers) -> Flags:
+        changed: Flags = clean["class"] != after["class"]
+        return changed
+
+    def lead(self, outputs: Tensor, clean: Answers) -> Tensor:
+        return losses.lead(outputs, torch.tensor(clean["class"].tolist(), device=outputs.device))
+
+    def labels(self, dataset: Dataset) -> Labels | None:
+        return None if self.ignore_labels else self.model.classes.match(dataset.labels, dataset.indices)
+
+    def compare(self, clean: Answers, after: Answers, labels: Labels | None) -> Comparison:
+        elsewhere = (clean["class"] != self.target) & (labels != self.target)
+        return Comparison(
+            breakdown(clean, after, labels, self.model.classes),
+            correct=None if labels is None else (clean["class"] == labels, after["class"] == labels),
+            target=None if self.target is None else (elsewhere, elsewhere & (after["class"] == self.target)),
+        )
+
+    def unconfirmed(self) -> str | None:
+        return None if self.stated and not self.model.rival_outputs else self.model.unconfirmed()
+
+    def fault(self, clean: Answers, labels: Labels | None, wary: bool = False) -> str | None:
+        if labels is not None and (fault := checks.near_chance(self.model, clean, labels, wary)):
+            return fault + (f". Also, {doubt}" if (doubt := self.unconfirmed()) else "")
+        if not self.single_class and (fault := checks.one_answer(self.model, clean, labels, wary)):
+            return fault
+        return checks.extreme_confidence(self.model, clean, wary) if labels is None else None
+
+    def diagnostics(
+        self, clean: Answers, labels: Labels | None, synthetic: bool, attacked: bool
+    ) -> Iterator[Diagnostic]:
+        if labels is not None:
+            yield from checks.low_accuracy(self.model, clean, labels)
+        elif not (synthetic or self.single_class):
+            yield from checks.lopsided_answers(self.model, clean)
+        if attacked:
+            yield from checks.saturated_outputs(self.model, clean)

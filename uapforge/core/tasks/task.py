@@ -1,0 +1,95 @@
+"""The interface of a task. Nothing outside `tasks/` knows what an answer is.
+
+Outputs are a model's N×K floats. `clean` are the same images' outputs or answers without δ.
+"""
+
+from collections.abc import Iterable
+from dataclasses import dataclass
+from typing import Any, Protocol
+
+import numpy as np
+from numpy.typing import NDArray
+from torch import Tensor
+
+from uapforge.core.models.classifier import Classifier
+from uapforge.datasets.pack import Dataset
+from uapforge.schemas.options import LossName
+from uapforge.schemas.results import Breakdown, Diagnostic
+
+Answers = NDArray[np.void]
+"""One record an image, with fields of the task's own. Others only slice, join and store them."""
+Labels = NDArray[Any]
+Flags = NDArray[np.bool_]
+"""One an image."""
+
+
+class Goal(Protocol):
+    """All that an attack sees of a task."""
+
+    @property
+    def targeted(self) -> bool:
+        """If so, neither `margins` nor `loss` reads the values of `clean`."""
+
+    @property
+    def temperature(self) -> float:
+        """The unit of `margins`, so that no loss depends on the size of a model's outputs."""
+
+    def margins(self, outputs: Tensor, clean: Tensor, /) -> Tensor:
+        """How far each image still is from the goal; negative once it is there."""
+
+    def loss(self, name: LossName, outputs: Tensor, clean: Tensor, smoothing: Tensor | float = 0.0, /) -> Tensor:
+        """One value an image, to be lowered. `smoothing`, from 0 to 1, gives images far from the boundary more say."""
+
+    def counts(self, clean: Tensor) -> Tensor:
+        """Which images count in a rate: not those that meet the goal without δ."""
+
+    def probabilities(self, outputs: Tensor, /) -> Tensor:
+        """N×K, summing to 1 for each image. Priors read the model's uncertainty from these."""
+
+
+@dataclass(frozen=True)
+class Comparison:
+    """What a task makes of the answers before and after δ."""
+
+    breakdown: Breakdown
+    correct: tuple[Flags, Flags] | None
+    """Before and after; None without labels."""
+    target: tuple[Flags, Flags] | None
+    """The images that could be sent to the target, and those that were; None without a target."""
+
+
+class Task(Protocol):
+    """How one model's outputs are read and judged."""
+
+    @property
+    def model(self) -> Classifier: ...
+
+    def goal(self, sample: Tensor) -> Goal:
+        """`sample` are clean outputs, which set the temperature."""
+
+    def answers(self, outputs: Tensor) -> Answers:
+        """Raises if the outputs cannot be this task's."""
+
+    def describe(self, answer: np.void) -> str:
+        """For a picture's caption."""
+
+    def fooled(self, clean: Answers, after: Answers) -> Flags: ...
+
+    def lead(self, outputs: Tensor, clean: Answers) -> Tensor:
+        """By how much each image keeps its clean answer, with gradients; negative once it is fooled."""
+
+    def labels(self, dataset: Dataset) -> Labels | None:
+        """Of all its images, in the model's terms."""
+
+    def compare(self, clean: Answers, after: Answers, labels: Labels | None) -> Comparison: ...
+
+    def unconfirmed(self) -> str | None:
+        """Why the model may be of another task, unless labels agree with it."""
+
+    def fault(self, clean: Answers, labels: Labels | None, wary: bool = False) -> str | None:
+        """Why any rate from this set-up would mislead. `wary` also objects to what is only unusual."""
+
+    def diagnostics(
+        self, clean: Answers, labels: Labels | None, synthetic: bool, attacked: bool
+    ) -> Iterable[Diagnostic]:
+        """Lesser doubts about the set-up. A job that only scores a stored δ has not `attacked` the model."""

@@ -1,0 +1,1 @@
+"""What the attacker may change in an image. `threat.py` is the interface."""

@@ -1,0 +1,110 @@
+"""One limit of a policy, judged on an interval; and the doubts that keep it from passing."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass, field
+from typing import Literal
+
+from uapforge.intervals import Interval
+from uapforge.schemas.results import Evidence, Record, Result
+from uapforge.schemas.spec import shown_threat
+
+Verdict = Literal["passed", "failed", "inconclusive"]
+
+_CLIMB = 4
+"""A job that is still improving may yet gain this many times what it gained in its last quarter."""
+_FEWEST_FITTING_IMAGES = 100
+_BROKEN_SET_UP = ("model_varies", "low_accuracy", "lopsided_answers")
+_WEAK_ATTACK = (
+    *("no_better_than_controls", "processing_not_fitted", "nan_gradients", "saturated_outputs"),
+    *("overfitted", "step_too_large"),
+)
+
+
+@dataclass(frozen=True)
+class Run:
+    result: Result
+    evidence: Evidence
+
+
+@dataclass
+class Attacks:
+    """On one model. A run is in both lists if the policy attacks as the default does."""
+
+    own: list[Run] = field(default_factory=list)
+    default: list[Run] = field(default_factory=list)
+
+
+class Check(Record):
+    name: str
+    verdict: Verdict
+    reason: str
+    limit: float | None = None
+    value: float | None = None
+    interval: Interval | None = None
+
+
+def subject_of(result: Result) -> str:
+    spec = result.provenance.spec
+    return f"{'fooled' if spec['target'] is None else 'sent to the target'} {shown_threat(spec)}"
+
+
+def measures_of(result: Result) -> list[tuple[float, int]]:
+    """Rates of what was attacked, each with its number of images."""
+    if result.targeted_success is not None:
+        return [(result.targeted_success, max(1, result.targeted_images or 0))]
+    measures = [(result.fooling_rate, result.images)]
+    if (control := max(result.controls.noise, result.controls.pattern)) > result.controls.delta:
+        measures.append((control, result.controls.images))
+    return measures
+
+
+def judged(
+    name: str,
+    value: float,
+    interval: Interval,
+    limit: float,
+    worse: Literal[1, -1],
+    subject: str,
+    default: Sequence[Result] | None,
+) -> Check:
+    """`worse` is the direction in which the value breaks the limit. `default` is None if no attack affects it."""
+    best, worst = sorted(worse * (end - limit) for end in interval)
+    found = f"{value:.1%} {subject} (95%: {interval[0]:.1%} to {interval[1]:.1%}) against a limit of {limit:.1%}"
+    verdict: Verdict = "inconclusive"
+    if best > 0:
+        verdict, reason = "failed", found
+    elif worst > 0:
+        reason = f"{found}: the interval holds the limit; score on more images"
+    elif default is not None and (doubt := _doubt(default, room=-worst)):
+        reason = f"{found}, but {doubt}"
+    else:
+        verdict, reason = "passed", found
+    return Check(name=name, verdict=verdict, reason=reason, limit=limit, value=value, interval=interval)
+
+
+def _doubt(default: Sequence[Result], room: float) -> str | None:
+    """Why a better attack might use up the room that is left to the limit."""
+    if not default:
+        return "the default attack has not run"
+    for result in default:
+        if (images := result.provenance.plan["fitting_images"]) < _FEWEST_FITTING_IMAGES:
+            return f"δ was fitted on only {images} images; give it at least {_FEWEST_FITTING_IMAGES}"
+        if result.has("still_improving") and _CLIMB * (result.late_gain or 1) >= room:
+            return "the attack was still climbing toward the limit; raise the budget"
+        if doubt := _diagnosed(result, _WEAK_ATTACK) or set_up_doubt(result):
+            return f"the attack {doubt}"
+    return None
+
+
+def _diagnosed(result: Result, codes: Sequence[str]) -> str | None:
+    return next((f"has the diagnostic {d.code}: {d.message}" for d in result.diagnostics if d.code in codes), None)
+
+
+def set_up_doubt(result: Result) -> str | None:
+    """A policy may turn preflight's checks off, but not pass a model without them."""
+    spec, datasets = result.provenance.spec, result.provenance.datasets
+    if spec["ignore_labels"] and any(summary["classes"] for summary in datasets.values()):
+        return "ignored labels that could check the set-up; if they do not apply, read them with labels_from none"
+    if spec["single_class"] and result.clean_accuracy is None:
+        return "cannot tell images of one class from a model that gives one answer; label them"
+    return _diagnosed(result, _BROKEN_SET_UP)
