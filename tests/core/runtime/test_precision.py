@@ -74,13 +74,18 @@ def test_a_tuned_copy_is_compared_with_its_model_in_whole_float32(toy_model, mon
     assert seen == [{"ieee"}] and torch.backends.cudnn.conv.fp32_precision == "tf32"
 
 
+SCRIPTED = (
+    lambda model: torch.jit.script(model),
+    lambda model: torch.jit.trace(model, torch.zeros(1, 3, 16, 16)),
+    lambda model: torch.jit.freeze(torch.jit.script(model)),
+)
+
+
 @pytest.mark.filterwarnings("ignore::DeprecationWarning", "ignore::FutureWarning")
 @pytest.mark.parametrize(
     "wrapped",
     [
-        torch.jit.script,
-        lambda model: torch.jit.trace(model, torch.zeros(1, 3, 16, 16)),
-        lambda model: torch.jit.freeze(torch.jit.script(model)),
+        *(SCRIPTED if hasattr(torch.jit, "script") else ()),  # torch 2.16 has no TorchScript
         torch.compile,
         nn.DataParallel,
         lambda model: nn.Sequential(prune.identity(copy.deepcopy(model[0]), "weight"), model[1:]),
