@@ -9,7 +9,7 @@ from unittest import mock
 import torch
 
 from benchmarks import tasks
-from uapforge.core.runtime import batching, packed_weights, tuning
+from uapforge.core.runtime import batching, fast_network, packed_weights
 from uapforge.core.runtime.devices import choose_device, prepare_memory
 from uapforge.local.jobs import load_local_model
 from uapforge.settings import Settings
@@ -28,11 +28,11 @@ def row(data, name, device):
     (batch, side), model = STEPS[name], load_local_model(tasks.model_reference(data, name))
     model.to(device)
     pixels = torch.randint(256, (batch, *model.shape), dtype=torch.uint8, device=device)
-    eager = tuning.tune(model, batching.unit(pixels), None)
+    eager = fast_network.accelerate(model, batching.to_float(pixels), None)
     model.derived.clear()
     with mock.patch.object(packed_weights, "let_pack"):  # the compiler cannot see through packed layers
-        compiled = torch.compile(tuning.tune(model, batching.unit(pixels), None).module)
-    images = batching.unit(pixels[..., :side, :side]).requires_grad_()
+        compiled = torch.compile(fast_network.accelerate(model, batching.to_float(pixels), None).module)
+    images = batching.to_float(pixels[..., :side, :side]).requires_grad_()
     compiling = step_seconds(compiled, images)
     turns = [(step_seconds(eager, images), step_seconds(compiled, images)) for _ in range(40)]
     plain, fast = map(statistics.median, zip(*turns, strict=True))

@@ -53,6 +53,10 @@ def test_exit_codes_tell_bad_input_from_a_broken_set_up_from_no_server(cli, task
     assert "neither a file" in cli(f"run {task} --dataset missing.npz --out out", code=2)
     images, labels = toy.stripes(200)
     np.savez("shifted.npz", images=images, labels=(labels + 1) % 4)
+    cli(f"run {task} --out spoilt")
+    (tmp_path / "spoilt/perturbation.npy").write_text("not a δ")
+    cli(f"run {task} --set start_from=spoilt/perturbation.npy --out spoilt", code=2)
+    assert not (tmp_path / "spoilt/result.json").exists()
     assert "count from 1" in cli(f"run {task} --dataset shifted.npz --out out", code=3)
     assert not list(tmp_path.glob("out/*"))  # nothing is left to be read as this run's result
     assert "uapforge serve" in cli("jobs list", code=4)

@@ -52,7 +52,7 @@ def test_a_resumed_job_ends_with_the_same_delta(toy_model, toy_data, fields):
             self.checkpoints.append(checkpoint())
 
     def run(callbacks, checkpoint=None):
-        load = lambda: Inputs().load_missing(spec, locate, cache)  # noqa: E731
+        load = lambda: Inputs().load_missing(spec.references(), locate, cache)  # noqa: E731
         return run_job(spec, load, cache, torch.device("cpu"), callbacks, checkpoint)
 
     spec = JobSpec(model=str(toy_model), dataset=str(toy_data), **{"budget": {"gradients": 768}} | fields)

@@ -19,6 +19,8 @@ def clear_all_but_delta(out: Path) -> None:
     """For a job that reads the folder's own δ. In an older folder, only result.json says where that came from."""
     from uapforge.files import origins, perturbations  # here, as NumPy would slow the start of every command
 
-    if origin := origins.read(out / DELTA, perturbations.read(out / DELTA)):
-        (out / ORIGIN).write_text(origin.model_dump_json(indent=2), "utf-8")
-    clear(out, FILES - {DELTA, ORIGIN})
+    try:
+        if origin := origins.read(out / DELTA, perturbations.read(out / DELTA)):
+            (out / ORIGIN).write_text(origin.model_dump_json(indent=2), "utf-8")
+    finally:
+        clear(out, FILES - {DELTA, ORIGIN})

@@ -96,7 +96,7 @@ def apply(
 ) -> None:
     """Write perturbed copies of a folder of images, as PNG."""
     from uapforge.files import perturbations
-    from uapforge.local.copies import apply_to_folder
+    from uapforge.local.apply import apply_to_folder
 
     transform = None
     if model:

@@ -5,7 +5,7 @@ from collections.abc import Callable
 
 from torch import Tensor
 
-from uapforge.core.checkpoints import Stateful
+from uapforge.core.snapshots import Stateful
 
 
 class CostCounter(Stateful):

@@ -1,7 +1,7 @@
 """Loads the models, datasets and δ that a spec names, keeping recent models in memory."""
 
 from collections import OrderedDict
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
 from dataclasses import dataclass, field
 from pathlib import Path
 
@@ -17,7 +17,6 @@ from uapforge.files.cache import Cache
 from uapforge.files.perturbations import Delta
 from uapforge.schemas.fields import AssetKind
 from uapforge.schemas.results import Origin
-from uapforge.schemas.spec import JobSpec
 
 Locate = Callable[[AssetKind, str], Path | None]
 """Where a name's file or folder is; None for a model on a hub."""
@@ -42,8 +41,9 @@ class Inputs:
     datasets: dict[str, Dataset] = field(default_factory=dict)
     perturbations: dict[str, StoredDelta] = field(default_factory=dict)
 
-    def load_missing(self, spec: JobSpec, locate: Locate, cache: Cache) -> "Inputs":
-        for _, kind, name in spec.references():
+    def load_missing(self, references: Iterable[tuple[str, AssetKind, str]], locate: Locate, cache: Cache) -> "Inputs":
+        """`references` are those of `JobSpec`."""
+        for _, kind, name in references:
             if kind == "model" and name not in self.models:
                 self.models[name] = load_model(name, locate(kind, name), cache)
             elif kind == "dataset" and name not in self.datasets:

@@ -1,7 +1,12 @@
 """One job from its spec to its outcome. The worker, the CLI and Python callers all come through here.
 
-A job looks for one small δ that changes a model's answer on most images, and measures how many. An attack fits δ
-on some of the images, with a fast copy of the model. Evaluation then scores it on the others, with the model itself.
+A job looks for one small δ that changes a model's answer on most images, and measures how many. It has three parts:
+
+- the threat says how δ enters an image and how large it may be, such as "added, within ξ = 10/255 in L∞";
+- the task says what a model's answer is, and when it counts as fooled;
+- the attack fits δ on some of the images, with a fast copy of the model and a budget of gradients or seconds.
+
+Evaluation then scores δ on the other images with the model itself, and trusts no rate of the attack's.
 """
 
 import time
@@ -15,13 +20,13 @@ from uapforge.core.evaluation import preflight
 from uapforge.core.evaluation.assessment import assess
 from uapforge.core.evaluation.scorer import Scorer
 from uapforge.core.inputs import Inputs
-from uapforge.core.parts import Parts, assemble
+from uapforge.core.parts import Parts, make_parts
 from uapforge.core.problem import Problem
 from uapforge.core.provenance import origin_of, provenance_of
 from uapforge.core.runtime import batching
 from uapforge.core.runtime.devices import prepare_memory
+from uapforge.core.runtime.fast_network import accelerate
 from uapforge.core.runtime.precision import exact_float32, fast_float32
-from uapforge.core.runtime.tuning import tune
 from uapforge.core.tasks.task import Goal
 from uapforge.errors import SetupError
 from uapforge.files import origins
@@ -42,21 +47,22 @@ def run_job(
     with exact_float32():
         callbacks.phase("loading")  # choose the task, threat and attack, and set the images to score apart
         prepare_memory()
-        parts = assemble(spec, load(), cache, device)
+        parts = make_parts(spec, load(), cache, device)
         loading_seconds = time.perf_counter() - began
 
         callbacks.phase("preflight")  # refuse a broken set-up, which would read as a robust model
         cost = CostCounter(callbacks.alive)
         findings = preflight.check(parts.tasks, parts.split, cost)
 
+    # A δ's origin lists the images that it was fitted on, so that no later job takes them for unseen ones.
     delta, origin, report, fallbacks = parts.stored, parts.split.origin, None, {}
     if parts.attack:  # or else the job only scores a stored δ
         problem = _problem(parts, findings.goal, spec.prior.models, spec.tuning.precision, cost)
-        callbacks.fitting(origin_of(parts, spec.processing, finished=False))
+        callbacks.fitting(origin_of(parts, spec.processing, finished=False))  # a cancelled job keeps its δ so far
         with fast_float32():
             report = parts.attack.run(problem, callbacks, checkpoint)  # attacks/descent.py is its loop
         delta, origin, fallbacks = report.delta, origin_of(parts, spec.processing, finished=True), problem.fallbacks()
-        del problem  # scoring has more use for the tuned copies' memory
+        del problem  # and with it the packed weights, whose memory scoring can use
     if delta is None or not delta.any():
         raise SetupError("δ came out as zero on the 8-bit grid; raise the budget or xi, or lower min_psnr")
     spent = cost.snapshot()
@@ -78,15 +84,15 @@ def run_job(
 def _problem(
     parts: Parts, goal: Goal, prior_models: tuple[str, ...], precision: str | None, cost: CostCounter
 ) -> Problem:
-    """What the attack is given: fast copies of the models, whose gradients are known to work."""
-    probes = batching.unit(parts.fitting[:4])
-    networks = [tune(task.model, probes, precision) for task in parts.tasks]
+    """What the attack is given: the task's `goal`, and fast copies of the models whose gradients work."""
+    probes = batching.to_float(parts.fitting[:4])
+    networks = [accelerate(task.model, probes, precision) for task in parts.tasks]
     for task, network in zip(parts.tasks, networks, strict=True):
         preflight.check_gradients(task, network.module, parts.fitting, cost)
     return Problem(
         networks=networks,
-        prior_networks=[tune(parts.inputs.models[name], probes, precision) for name in prior_models],
-        width=parts.tasks[0].model.classes.count,
+        prior_networks=[accelerate(parts.inputs.models[name], probes, precision) for name in prior_models],
+        output_count=parts.tasks[0].model.classes.count,
         goal=goal,
         threat=parts.threat,
         images=parts.fitting,

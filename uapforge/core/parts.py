@@ -41,7 +41,7 @@ class Parts:
     """Those images of the split, decoded and on the device."""
 
 
-def assemble(spec: JobSpec, inputs: Inputs, cache: Cache, device: torch.device) -> Parts:
+def make_parts(spec: JobSpec, inputs: Inputs, cache: Cache, device: torch.device) -> Parts:
     attacked = _attacked_models(spec, inputs)
     for model in inputs.models.values():
         model.to(device)
@@ -49,6 +49,7 @@ def assemble(spec: JobSpec, inputs: Inputs, cache: Cache, device: torch.device) 
     tasks, stored, attack = _tasks(spec, attacked), _stored(spec, inputs, shape), _attack(spec, shape)
     wanted = attack.images_wanted(shape, device.type == "cuda") if attack else (0, 0)
     images = _split(spec, inputs, cache, wanted, stored)
+    images.scored.labels(tasks[0])  # refuses those that do not fit the model, before any image is decoded
     images.scored.images.prepare(images.scored.rows[:32])  # for preflight, whose time counts
     fitting, validation = images.fitting.pixels(device), images.validation.pixels(device)
     delta = stored.delta if stored else None
@@ -66,7 +67,7 @@ def _tasks(spec: JobSpec, attacked: list[Classifier]) -> list[Task]:
 
 def _threat(spec: JobSpec, shape: Shape, stored: Delta | None) -> Threat:
     if spec.perturbation and stored is not None:
-        return Additive.around(stored, spec.norm)
+        return Additive.enclosing(stored, spec.norm)
     return Additive.within(shape, spec.norm, spec.xi, spec.min_psnr)
 
 

@@ -7,7 +7,7 @@ from torch import Tensor
 from uapforge.core.cost import CostCounter
 from uapforge.core.models.classifier import Network
 from uapforge.core.runtime import batching
-from uapforge.core.runtime.tuning import TunedNetwork
+from uapforge.core.runtime.fast_network import FastNetwork
 from uapforge.core.tasks.task import Goal
 from uapforge.core.threats.threat import Shape, Threat
 
@@ -21,11 +21,11 @@ def is_large(shape: Shape) -> bool:
 
 @dataclass(frozen=True)
 class Problem:
-    networks: list[TunedNetwork]
+    networks: list[FastNetwork]
     """The attacked models. Priors, trials and the curve go by the first."""
-    prior_networks: list[TunedNetwork]
+    prior_networks: list[FastNetwork]
     """Models that only the `ensemble` prior runs."""
-    width: int
+    output_count: int
     """How many outputs the attacked models give for an image."""
     goal: Goal
     threat: Threat

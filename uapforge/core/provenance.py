@@ -5,7 +5,7 @@ from importlib.metadata import version
 import numpy as np
 
 from uapforge.core.attacks import recipes
-from uapforge.core.attacks.attack import Report
+from uapforge.core.attacks.attack import AttackReport
 from uapforge.core.parts import Parts, default_gradients
 from uapforge.core.runtime.devices import device_name
 from uapforge.files import origins
@@ -29,7 +29,7 @@ def origin_of(parts: Parts, processing: Processing, finished: bool) -> Origin:
 
 
 def provenance_of(
-    spec: JobSpec, parts: Parts, delta: Delta, report: Report | None, fallbacks: dict[str, dict[str, str]]
+    spec: JobSpec, parts: Parts, delta: Delta, report: AttackReport | None, fallbacks: dict[str, dict[str, str]]
 ) -> Provenance:
     inputs, subject = parts.inputs, parts.tasks[0].model
     hashes = {f"model {name}": model.sha256 for name, model in inputs.models.items()}

@@ -18,7 +18,9 @@ def run_local(spec: JobSpec, inputs: Inputs | None = None, callbacks: Callbacks 
     """`inputs` holds whatever the caller has in memory already."""
     settings, given = Settings(), inputs or Inputs()
     cache, device = settings.cache(), choose_device(settings.device.partition(",")[0])
-    return run_job(spec, lambda: given.load_missing(spec, locate, cache), cache, device, callbacks or Callbacks())
+    return run_job(
+        spec, lambda: given.load_missing(spec.references(), locate, cache), cache, device, callbacks or Callbacks()
+    )
 
 
 def load_local_model(name: str) -> Classifier:

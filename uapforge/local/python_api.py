@@ -12,7 +12,7 @@ from torch import Tensor, nn
 
 from uapforge.core.inputs import Inputs
 from uapforge.core.models.classifier import Classifier, assemble
-from uapforge.core.runtime.copies import unwrapped_copy
+from uapforge.core.runtime.module_copies import unwrapped_copy
 from uapforge.core.runtime.precision import exact_float32
 from uapforge.datasets.choices import Choices
 from uapforge.errors import InputError, parsed

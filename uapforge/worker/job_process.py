@@ -83,7 +83,7 @@ def _load(order: Order, spec: JobSpec, file_store: FileStore) -> Inputs:
         if data is None:
             raise InputError(f"job {job_id} left no δ: it failed, or was cancelled before its first step")
         inputs.add_perturbation(job_id, np.load(io.BytesIO(data)), origin)
-    return inputs.load_missing(spec, locate, file_store.cache)
+    return inputs.load_missing(spec.references(), locate, file_store.cache)
 
 
 def _run(order: Order, file_store: FileStore, device: torch.device, reporter: _Reporter) -> Finished | Failed:

@@ -12,7 +12,7 @@ from testbed import toy
 from tests.core.strategies import seeds
 from uapforge.core.evaluation.split import SplitRule, split
 from uapforge.core.inputs import Inputs
-from uapforge.core.parts import assemble
+from uapforge.core.parts import make_parts
 from uapforge.core.provenance import origin_of
 from uapforge.datasets.decoded import Decoded
 from uapforge.datasets.pictures import Transform
@@ -53,7 +53,7 @@ def test_along_a_chain_of_jobs_no_held_out_image_was_ever_fitted_on(toy_model, d
         inputs.add_perturbation("earlier", np.full(model.shape, 0.01, np.float32), origin)
         spec = JobSpec(model="toy", start_from=origin and "earlier", **fields)
         try:
-            parts = assemble(spec, inputs, Settings().cache(), model.device)
+            parts = make_parts(spec, inputs, Settings().cache(), model.device)
         except SetupError as error:
             assert "none" in str(error)
             continue

@@ -10,7 +10,7 @@ from testbed import toy
 from tests.core.models.forms import exported, same_outputs
 from uapforge.core.models.folder import load_folder
 from uapforge.core.models.probes import agree, probe_images
-from uapforge.core.runtime import tuning
+from uapforge.core.runtime import fast_network
 from uapforge.errors import InputError, SetupError
 
 
@@ -43,7 +43,7 @@ def test_an_onnx_export_has_the_originals_gradients(tmp_path, family, free_batch
         network(torch.randn(4, 3, 64, 64))
     classifier = load_folder("onnx", exported(tmp_path, network, (3, 64, 64), free_batch))
     probes = probe_images((3, 64, 64), 5).requires_grad_()
-    tuned = tuning.tune(classifier, probes.detach(), "float32")
+    tuned = fast_network.accelerate(classifier, probes.detach(), "float32")
     ours, theirs = (
         torch.autograd.grad(y[:, 0].sum(), probes)[0] for y in (tuned(probes), network((probes - 0.5) / 0.25))
     )

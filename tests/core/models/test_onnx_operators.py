@@ -14,7 +14,7 @@ from uapforge.core.models.folder import load_folder
 from uapforge.core.models.onnx.graph import TorchGraph
 from uapforge.core.models.onnx.operators import OPERATORS
 from uapforge.core.models.probes import agree, probe_images
-from uapforge.core.runtime import tuning
+from uapforge.core.runtime import fast_network
 from uapforge.files import onnx_files
 from uapforge.schemas.model_config import Description
 
@@ -105,7 +105,7 @@ def test_a_graph_of_any_age_has_gradients(tmp_path, name):
     onnx_files.convert(tmp_path / "a.onnx", tmp_path, Description({"mean": 0.5, "std": 0.25}))
     classifier = load_folder(name, tmp_path)
     probes = probe_images(classifier.shape).requires_grad_()
-    logits = tuning.tune(classifier, probes.detach(), None)(probes)
+    logits = fast_network.accelerate(classifier, probes.detach(), None)(probes)
     assert (
         agree(logits, classifier.reference(probes.detach()), 0.05)
         and torch.autograd.grad(logits[0, 3], probes)[0].any()

@@ -3,7 +3,7 @@ import torch
 from torch import nn
 
 from uapforge.core.runtime.cuda_graphs import CudaGraph
-from uapforge.core.runtime.tuning import TunedNetwork
+from uapforge.core.runtime.fast_network import FastNetwork
 
 pytestmark = pytest.mark.skipif(not torch.cuda.is_available(), reason="needs a GPU")
 
@@ -40,7 +40,7 @@ def test_a_gpu_gives_as_strong_a_delta(attack, on_gpu, fields):
 def test_a_captured_step_gives_the_delta_of_a_plain_one(on_gpu, monkeypatch):
     with torch.backends.cudnn.flags(enabled=True, deterministic=True):
         captured = on_gpu()
-        monkeypatch.setattr(TunedNetwork, "cuda_graph", lambda self: None)
+        monkeypatch.setattr(FastNetwork, "cuda_graph", lambda self: None)
         plain = on_gpu()
     assert captured.result.provenance.plan["cuda_graph"] and not plain.result.provenance.plan["cuda_graph"]
     assert (captured.delta == plain.delta).all()

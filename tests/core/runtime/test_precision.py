@@ -12,7 +12,7 @@ from torch import nn
 from torch.nn.utils import prune
 
 from uapforge.core.models.probes import probe_images
-from uapforge.core.runtime import tuning
+from uapforge.core.runtime import fast_network
 from uapforge.local.jobs import load_local_model
 
 
@@ -67,10 +67,10 @@ assert (torch.backends.cudnn.conv.fp32_precision, torch.backends.cuda.matmul.fp3
 
 
 def test_a_tuned_copy_is_compared_with_its_model_in_whole_float32(toy_model, monkeypatch):
-    classifier, seen, agree = copy.copy(load_local_model(str(toy_model))), [], tuning.agree
+    classifier, seen, agree = copy.copy(load_local_model(str(toy_model))), [], fast_network.agree
     classifier.derived = {}
-    monkeypatch.setattr(tuning, "agree", lambda *outputs: seen.append(precisions()) or agree(*outputs))
-    tuning.tune(classifier, probe_images(classifier.shape), "float32")
+    monkeypatch.setattr(fast_network, "agree", lambda *outputs: seen.append(precisions()) or agree(*outputs))
+    fast_network.accelerate(classifier, probe_images(classifier.shape), "float32")
     assert seen == [{"ieee"}] and torch.backends.cudnn.conv.fp32_precision == "tf32"
 
 

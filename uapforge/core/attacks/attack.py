@@ -14,7 +14,7 @@ from uapforge.schemas.results import CurvePoint, Diagnostic, StopReason
 
 
 @dataclass(frozen=True)
-class Report:
+class AttackReport:
     """An attack's own account. No rate in a result comes from it."""
 
     delta: Delta
@@ -34,5 +34,5 @@ class Attack(Protocol):
     def images_wanted(self, shape: Shape, on_gpu: bool) -> tuple[int, int]:
         """The most fitting and validation images that it can use. No more are decoded."""
 
-    def run(self, problem: Problem, callbacks: Callbacks, checkpoint: bytes | None) -> Report:
+    def run(self, problem: Problem, callbacks: Callbacks, checkpoint: bytes | None) -> AttackReport:
         """From the start, or from a checkpoint that an earlier run gave to its callbacks."""

@@ -9,9 +9,9 @@ from typing import Any
 import torch
 from torch import Tensor
 
-from uapforge.core import checkpoints
+from uapforge.core import snapshots
 from uapforge.core.attacks import diagnostics, trials
-from uapforge.core.attacks.attack import Report
+from uapforge.core.attacks.attack import AttackReport
 from uapforge.core.attacks.budget import Budget
 from uapforge.core.attacks.descent import Descent
 from uapforge.core.attacks.monitor import Monitor
@@ -44,8 +44,8 @@ class GradientAttack:
         validation = (128 if is_large(shape) else 1000) if self.stop_at or self.validate_every else 0
         return self.recipe.fitting_images(shape, self.gradients, self.seconds, on_gpu), validation
 
-    def run(self, problem: Problem, callbacks: Callbacks, checkpoint: bytes | None) -> Report:
-        saved = checkpoints.loads(checkpoint) if checkpoint else {}
+    def run(self, problem: Problem, callbacks: Callbacks, checkpoint: bytes | None) -> AttackReport:
+        saved = snapshots.loads(checkpoint) if checkpoint else {}
         resumed = saved.get("format") == _CHECKPOINT_FORMAT  # after an upgrade, a job may start again
         pace = saved["pace"] if resumed else self._pace(problem)
         budget = Budget(problem.cost, self.gradients or math.inf, self.seconds or math.inf, *pace)
@@ -62,7 +62,7 @@ class GradientAttack:
         def snapshot() -> bytes:
             choices = {"pace": pace, "hyperparameters": asdict(descent.schedule.hyperparameters), "trials": tried}
             states = [part.snapshot() for part in (descent, monitor, problem.cost)]
-            return checkpoints.dumps({"format": _CHECKPOINT_FORMAT, "states": states, **choices})
+            return snapshots.dumps({"format": _CHECKPOINT_FORMAT, "states": states, **choices})
 
         if plan.fine_tuning and not monitor.fine_tuning_from and not monitor.reached:
             monitor.follow(descent, plan.fine_tuning_from, snapshot)
@@ -117,11 +117,11 @@ class GradientAttack:
             return self.gradients, False
         return min(affordable, self.gradients or affordable), True
 
-    def _report(self, descent: Descent, monitor: Monitor, tried: list[dict[str, Any]]) -> Report:
+    def _report(self, descent: Descent, monitor: Monitor, tried: list[dict[str, Any]]) -> AttackReport:
         problem, sampler, objective = monitor.problem, descent.sampler, descent.objective
         chosen = descent.schedule.hyperparameters
         most_drawn = sampler.draws.argsort(descending=True, stable=True)[: int(sampler.draws.count_nonzero())]
-        return Report(
+        return AttackReport(
             delta=(monitor.best if self.stop_at and len(monitor.best) else descent.delivered()).cpu().numpy(),
             curve=monitor.curve,
             stop_reason="stop_at" if monitor.reached else "budget",

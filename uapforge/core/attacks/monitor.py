@@ -10,8 +10,8 @@ from torch import Tensor
 from uapforge.core.attacks.budget import Budget
 from uapforge.core.attacks.descent import Descent, StepResult
 from uapforge.core.callbacks import Callbacks
-from uapforge.core.checkpoints import Stateful
 from uapforge.core.problem import Problem
+from uapforge.core.snapshots import Stateful
 from uapforge.schemas.results import CurvePoint
 
 _FEWEST_STEPS = 16
@@ -110,7 +110,7 @@ class Monitor(Stateful):
         self.validation_passes += len(problem.validation) * (1 if len(self.clean) else 2)
         if not len(self.clean):
             self.clean = problem.forward(problem.validation)
-        margins = goal.margins(problem.forward(problem.validation, delta), self.clean)[goal.counts(self.clean)]
+        margins = goal.margins(problem.forward(problem.validation, delta), self.clean)[goal.counted(self.clean)]
         rate = float((margins < 0).sum()) / max(1, len(margins))
         if rate >= self.best_rate:
             self.best_rate, self.best = rate, delta

@@ -8,10 +8,10 @@ from torch import Tensor
 from torch.nn import functional
 
 from uapforge.core.attacks.schedule import Step
-from uapforge.core.checkpoints import Stateful
 from uapforge.core.priors.fitting_set import FittingSet
 from uapforge.core.priors.sampler import Batch
 from uapforge.core.runtime import batching
+from uapforge.core.snapshots import Stateful
 from uapforge.schemas.options import LossName
 
 _FEATURE_STEPS_ON_TRUST = 3
@@ -66,7 +66,7 @@ class Objective(Stateful):
 
         @torch.enable_grad()
         def run(model: int, rows: slice) -> tuple[Tensor, ...]:
-            images = problem.threat.apply(batching.unit(pixels[rows]), leaf)
+            images = problem.threat.apply(batching.to_float(pixels[rows]), leaf)
             images = images if jitter is None else _jittered(images, jitter)
             broken: list[Tensor] = []
             images.register_hook(partial(_made_finite, broken))

@@ -3,7 +3,7 @@
 import torch
 from torch import Tensor
 
-from uapforge.core.checkpoints import Stateful
+from uapforge.core.snapshots import Stateful
 
 
 class SignSGD(Stateful):

@@ -101,7 +101,7 @@ class Recipe:
     def _loss(self, problem: Problem) -> LossName:
         if problem.goal.targeted:
             return "cross_entropy"
-        return "cosine" if problem.width >= _COSINE_FROM_CLASSES or self.data_free else "margin"
+        return "cosine" if problem.output_count >= _COSINE_FROM_CLASSES or self.data_free else "margin"
 
     def _overridden(self, problem: Problem, plan: Plan) -> Plan:
         fields = {"batch_size", "step_size", "loss", "tile", "crop", "augment"}

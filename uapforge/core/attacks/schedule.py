@@ -6,7 +6,7 @@ from dataclasses import dataclass
 from typing import Literal
 
 from uapforge.core.attacks.budget import Budget
-from uapforge.core.checkpoints import Stateful
+from uapforge.core.snapshots import Stateful
 from uapforge.schemas.options import LossName
 
 WARM_UP_STEPS = 200

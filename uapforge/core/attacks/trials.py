@@ -65,7 +65,7 @@ class _Probe:
         self.problem = problem
         self._pattern_passes = max(36, min(gradients // 3, 720))  # under 300, a poor pattern often wins
         self._ranked: list[Tensor] = []
-        self._clean = problem.images.new_empty(0, problem.width, dtype=torch.float32)
+        self._clean = problem.images.new_empty(0, problem.output_count, dtype=torch.float32)
 
     def start(self, kind: Start, seed: int) -> Tensor:
         threat = self.problem.threat
@@ -91,7 +91,7 @@ class _Probe:
         images, clean = self._images(patterns.images_needed(len(bank), self._pattern_passes))
 
         def losses(names: list[str], rows: slice) -> Tensor:
-            perturbed = torch.cat([problem.threat.apply(batching.unit(images[rows]), bank[name]) for name in names])
+            perturbed = torch.cat([problem.threat.apply(batching.to_float(images[rows]), bank[name]) for name in names])
             every = problem.goal.loss("margin", problem.forward(perturbed), clean[rows].repeat(len(names), 1))
             return every.view(len(names), -1)
 

@@ -4,20 +4,20 @@ from collections.abc import Iterator, Mapping, Sequence
 
 import numpy as np
 
-from uapforge.core.attacks.attack import Report
+from uapforge.core.attacks.attack import AttackReport
 from uapforge.core.evaluation import controls, diagnostics, preflight
 from uapforge.core.evaluation.scorer import Scorer
-from uapforge.core.evaluation.split import Part, Split
+from uapforge.core.evaluation.split import Split, Subset
 from uapforge.core.tasks.task import Flags
 from uapforge.datasets.pack import Dataset
-from uapforge.files.perturbations import Delta, levels_of
+from uapforge.files.perturbations import Delta
 from uapforge.intervals import wilson
 from uapforge.schemas.results import Diagnostic, Evidence, Scores, Source
 
 
 def assess(
     delta: Delta,
-    report: Report | None,
+    report: AttackReport | None,
     scorers: Sequence[Scorer],
     split: Split,
     datasets: Mapping[str, Dataset],
@@ -30,8 +30,8 @@ def assess(
     if not scored.synthetic:  # preflight saw only a sample
         preflight.check_answers(task, clean, labels)
     after = scorer.answers(scored, delta)
-    fooled, comparison, levels = task.fooled(clean, after), task.compare(clean, after, labels), levels_of(delta)
-    correct, target = comparison.correct, comparison.target
+    fooled, comparison = task.fooled(clean, after), task.compare(clean, after, labels)
+    correct, target, (linf, l2) = comparison.correct, comparison.target, scorer.threat.norms(delta)
     scores = Scores(
         fooling_rate=fooled.mean(),
         ci95=wilson(float(fooled.mean()), len(scored)),
@@ -45,8 +45,8 @@ def assess(
         targeted_success=target and target[1].sum() / max(1, target[0].sum()),
         targeted_images=target and target[0].sum(),
         extra_models={other.task.model.name: other.fooling_rate(scored, delta) for other in others},
-        linf=np.abs(levels).max() / 255,
-        l2=np.linalg.norm(levels / 255),
+        linf=linf,
+        l2=l2,
         psnr_db=scorer.psnr(scored, delta),
         stop_reason=report.stop_reason if report else "evaluated",
         loss_fell=report and report.loss_fell,
@@ -67,12 +67,12 @@ def assess(
     )
 
 
-def _of_attack(report: Report, scorer: Scorer, fitting: Part, scores: Scores) -> Iterator[Diagnostic]:
+def _of_attack(report: AttackReport, scorer: Scorer, fitting: Subset, scores: Scores) -> Iterator[Diagnostic]:
     yield from report.diagnostics
     yield from diagnostics.of_unfitted_processing(scorer.processing)
     if not fitting.synthetic:
         positions = np.unique(report.most_used[: max(12, controls.subsample(scores.images) // 2)])
-        used = Part(fitting.images, fitting.rows[positions])
+        used = Subset(fitting.images, fitting.rows[positions])
         yield from diagnostics.of_overfitting(scores.fooling_rate, scorer.fooling_rate(used, report.delta), len(used))
 
 

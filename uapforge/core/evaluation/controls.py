@@ -6,7 +6,7 @@ from torch import Tensor
 
 from uapforge.core.evaluation.preflight import Findings
 from uapforge.core.evaluation.scorer import Scorer
-from uapforge.core.evaluation.split import Part
+from uapforge.core.evaluation.split import Subset
 from uapforge.core.tasks.task import Answers, Flags
 from uapforge.core.threats import patterns
 from uapforge.files.perturbations import Delta
@@ -18,17 +18,17 @@ def subsample(images: int) -> int:
     return min(images, max(32, images // 5))
 
 
-def measure(scorer: Scorer, part: Part, clean: Answers, fooled: Flags, findings: Findings, seed: int) -> Controls:
-    count, task, threat = subsample(len(part)), scorer.task, scorer.threat
+def measure(scorer: Scorer, subset: Subset, clean: Answers, fooled: Flags, findings: Findings, seed: int) -> Controls:
+    count, task, threat = subsample(len(subset)), scorer.task, scorer.threat
     bank = {name: threat.quantise(delta).numpy() for name, delta in threat.patterns().items()}
 
     def rate(delta: Delta | None) -> float:
-        return float(task.fooled(clean[:count], scorer.answers(part[:count], delta)).mean())
+        return float(task.fooled(clean[:count], scorer.answers(subset[:count], delta)).mean())
 
     def loss(name: str, rows: slice) -> Tensor:
         """From the far end of the scored images, away from the subsample that measures the best pattern."""
-        which = -1 - np.arange(rows.start, rows.stop) % len(part)
-        outputs = scorer.outputs(Part(part.images, part.rows[which]), bank[name]).cpu()
+        which = -1 - np.arange(rows.start, rows.stop) % len(subset)
+        outputs = scorer.outputs(Subset(subset.images, subset.rows[which]), bank[name]).cpu()
         return (task.lead(outputs, clean[which]) / findings.goal.temperature).sigmoid()
 
     best = patterns.rank(bank, lambda names, rows: torch.stack([loss(name, rows) for name in names]), count)[0]

@@ -11,7 +11,7 @@ import torch
 from torch import Tensor
 
 from uapforge.core.cost import CostCounter
-from uapforge.core.evaluation.split import Part, Split
+from uapforge.core.evaluation.split import Split, Subset
 from uapforge.core.models.classifier import Network
 from uapforge.core.models.probes import agree
 from uapforge.core.problem import is_large
@@ -32,16 +32,16 @@ class Findings:
 
 def check(tasks: Sequence[Task], split: Split, cost: CostCounter) -> Findings:
     """Every attacked model, on each real dataset. The findings are the first model's, on the scored images."""
-    fitting, parts = split.fitting, [split.scored]
+    fitting, subsets = split.fitting, [split.scored]
     if len(fitting) and not fitting.synthetic and fitting.images is not split.scored.images:
-        parts.append(fitting)
+        subsets.append(fitting)
     for task in tasks:
         # Labels settle a doubt, since the checks below fail unless the answers agree with them.
-        if (doubt := task.unconfirmed()) and all(part.labels(task) is None for part in parts):
+        if (doubt := task.unconfirmed()) and all(subset.labels(task) is None for subset in subsets):
             raise InputError(f"{doubt}; or give images with labels, which would confirm it", "task")
     found = [_check_model(task, split.scored, cost) for task in tasks]
-    for task, part in itertools.product(tasks, parts[1:]):
-        _check_sample(task, part, cost)
+    for task, subset in itertools.product(tasks, subsets[1:]):
+        _check_sample(task, subset, cost)
     return found[0]
 
 
@@ -53,7 +53,7 @@ def check_answers(task: Task, clean: Answers, labels: Labels | None) -> None:
 def check_gradients(task: Task, network: Network, pixels: Tensor, cost: CostCounter) -> None:
     """Passes on the first of a few images whose gradient is finite and not zero."""
     for image in pixels[:8].split(1):
-        leaf = batching.unit(image).requires_grad_()
+        leaf = batching.to_float(image).requires_grad_()
         with torch.enable_grad():
             outputs = network(leaf)
             ahead = task.lead(outputs, task.answers(outputs.detach())).sum()
@@ -69,21 +69,23 @@ def check_gradients(task: Task, network: Network, pixels: Tensor, cost: CostCoun
     )
 
 
-def _check_model(task: Task, part: Part, cost: CostCounter) -> Findings:
-    outputs = _check_sample(task, part, cost)
-    again = batching.forward(task.model.reference, part[:1].pixels(task.model.device), cost)
+def _check_model(task: Task, subset: Subset, cost: CostCounter) -> Findings:
+    outputs = _check_sample(task, subset, cost)
+    again = batching.forward(task.model.reference, subset[:1].pixels(task.model.device), cost)
     return Findings(task.goal(outputs), varies=not agree(again, outputs[:1]))
 
 
-def _check_sample(task: Task, part: Part, cost: CostCounter) -> Tensor:
+def _check_sample(task: Task, subset: Subset, cost: CostCounter) -> Tensor:
     """Looks at a few images, and at more only while something seems wrong. Gives their outputs."""
-    model, labels = task.model, part.labels(task)
+    model, labels = task.model, subset.labels(task)
     outputs = torch.empty(0, model.classes.count, device=model.device)
     for count in (6 if is_large(model.shape) else 32, 32, _MOST_IMAGES):
-        if len(fresh := part[len(outputs) : count].pixels(model.device)):
+        if len(fresh := subset[len(outputs) : count].pixels(model.device)):
             outputs = torch.cat([outputs, batching.forward(model.reference, fresh, cost)])
         answers, known = task.answers(outputs), None if labels is None else labels[: len(outputs)]
-        if part.synthetic or not task.fault(answers, known, wary=True):
-            return outputs
-    check_answers(task, answers, known)
+        if subset.synthetic or not task.fault(answers, known, strict=True):
+            break
+    else:
+        check_answers(task, answers, known)
+    task.check_outputs(outputs)
     return outputs

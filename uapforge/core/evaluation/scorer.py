@@ -11,7 +11,7 @@ import torch
 from torch import Tensor
 
 from uapforge.core.cost import CostCounter
-from uapforge.core.evaluation.split import Part
+from uapforge.core.evaluation.split import Subset
 from uapforge.core.runtime import batching
 from uapforge.core.tasks.task import Answers, Task
 from uapforge.core.threats.processing import process
@@ -32,34 +32,34 @@ class Scorer:
     cache: Cache
     cost: CostCounter
 
-    def outputs(self, part: Part, delta: Delta | None) -> Tensor:
-        model, images = self.task.model, part.images[part.rows]
+    def outputs(self, subset: Subset, delta: Delta | None) -> Tensor:
+        model, images = self.task.model, subset.images[subset.rows]
         if delta is not None:
             images = self.threat.apply_8bit(images, delta)
         pixels = torch.from_numpy(process(images, self.processing)).to(model.device)
         return batching.forward(model.reference, pixels, self.cost)
 
-    def answers(self, part: Part, delta: Delta | None = None) -> Answers:
-        blocks = (part[start : start + _BLOCK] for start in range(0, len(part), _BLOCK))
+    def answers(self, subset: Subset, delta: Delta | None = None) -> Answers:
+        blocks = (subset[start : start + _BLOCK] for start in range(0, len(subset), _BLOCK))
         return np.concatenate([self.task.answers(self.outputs(block, delta)) for block in blocks])
 
-    def fooling_rate(self, part: Part, delta: Delta) -> float:
-        return float(self.task.fooled(self.answers(part), self.answers(part, delta)).mean())
+    def fooling_rate(self, subset: Subset, delta: Delta) -> float:
+        return float(self.task.fooled(self.answers(subset), self.answers(subset, delta)).mean())
 
-    def cached_clean_answers(self, part: Part) -> Answers:
+    def cached_clean_answers(self, subset: Subset) -> Answers:
         def build(folder: Path) -> None:
-            np.save(folder / "answers.npy", self.answers(part))
+            np.save(folder / "answers.npy", self.answers(subset))
 
         model = self.task.model
         runtime = (version("uapforge"), torch.__version__, model.device.type, torch.get_num_threads())
         # Weights do not identify a module whose code has changed; its outputs do.
-        sample = self.outputs(part[:2], None)
+        sample = self.outputs(subset[:2], None)
         behaviour = sample.cpu().numpy().tobytes(), self.task.answers(sample).dtype
-        key = ("answers", model.sha256, behaviour, part.sha256, self.processing, runtime)
+        key = ("answers", model.sha256, behaviour, subset.sha256, self.processing, runtime)
         answers: Answers = np.load(self.cache.entry(key, build) / "answers.npy")
         return answers
 
-    def examples(self, part: Part, delta: Delta, clean: Answers, after: Answers) -> list[Example]:
+    def examples(self, subset: Subset, delta: Delta, clean: Answers, after: Answers) -> list[Example]:
         """Three fooled images and one that is not, where there are such."""
         fooled = self.task.fooled(clean, after)
         chosen = [*np.flatnonzero(fooled)[:3], *np.flatnonzero(~fooled)[:4]][:4]
@@ -70,14 +70,14 @@ class Scorer:
                 clean_answer=self.task.describe(clean[position]),
                 perturbed_answer=self.task.describe(after[position]),
             )
-            for position, image in zip(chosen, part.images[part.rows[chosen]], strict=True)
+            for position, image in zip(chosen, subset.images[subset.rows[chosen]], strict=True)
         ]
 
-    def psnr(self, part: Part, delta: Delta) -> float:
+    def psnr(self, subset: Subset, delta: Delta) -> float:
         """From the mean squared error over all scored images, after clipping. 100 dB stands for no change."""
         total = 0.0
-        for start in range(0, len(part), 32):
-            images = part.images[part.rows[start : start + 32]]
+        for start in range(0, len(subset), 32):
+            images = subset.images[subset.rows[start : start + 32]]
             change = self.threat.apply_8bit(images, delta).astype(np.int32) - images
             total += float(np.square(change).sum(dtype=np.int64))
-        return -10 * math.log10(max(total / (len(part) * math.prod(self.task.model.shape) * 255**2), 1e-10))
+        return -10 * math.log10(max(total / (len(subset) * math.prod(self.task.model.shape) * 255**2), 1e-10))

@@ -21,7 +21,7 @@ _MOST_HELD_OUT = 5000
 
 
 @dataclass(frozen=True)
-class Part:
+class Subset:
     """Some images of a dataset, in random order, so that any run of them is a fair sample."""
 
     images: Decoded
@@ -31,7 +31,7 @@ class Part:
     def __len__(self) -> int:
         return len(self.rows)
 
-    def __getitem__(self, which: slice) -> "Part":
+    def __getitem__(self, which: slice) -> "Subset":
         return replace(self, rows=self.rows[which])
 
     def pixels(self, device: torch.device) -> Tensor:
@@ -41,7 +41,7 @@ class Part:
         labels = task.labels(self.images.dataset)
         return None if labels is None else labels[self.rows]
 
-    def where(self, kept: NDArray[np.bool_]) -> "Part":
+    def where(self, kept: NDArray[np.bool_]) -> "Subset":
         return replace(self, rows=self.rows[kept])
 
     @property
@@ -68,9 +68,9 @@ class SplitRule:
 
 @dataclass(frozen=True)
 class Split:
-    fitting: Part
-    validation: Part
-    scored: Part
+    fitting: Subset
+    validation: Subset
+    scored: Subset
     scored_on: ScoredOn
     overlap: int
     """Images of `eval_dataset` left out because `dataset` has them too."""
@@ -86,9 +86,9 @@ class Split:
 def split(real: Sequence[Decoded], synthetic: Decoded | None, rule: SplitRule, stored: StoredDelta | None) -> Split:
     """Of two `real` datasets, the second is scored. Any `synthetic` images are fitted on in place of the first."""
 
-    def shuffled(images: Decoded) -> Part:
+    def shuffled(images: Decoded) -> Subset:
         order = np.random.default_rng(rule.split_seed).permutation(len(images.dataset))
-        return Part(images, order, images is synthetic)
+        return Subset(images, order, images is synthetic)
 
     given, origin = [shuffled(images) for images in real], stored.origin if stored else None
     overlap = passed_over = 0
@@ -111,7 +111,7 @@ def split(real: Sequence[Decoded], synthetic: Decoded | None, rule: SplitRule, s
     return Split(fitting[: rule.most_fitting], validation, scored, scored_on, overlap, passed_over, seen, rule, origin)
 
 
-def _hold_out(whole: Part, share: float, origin: Origin | None) -> tuple[Part, Part, int]:
+def _hold_out(whole: Subset, share: float, origin: Origin | None) -> tuple[Subset, Subset, int]:
     """The images to fit on, those held out, and how many were passed over for that."""
     if len(whole) < 2:
         raise InputError("one image cannot be both fitted on and held out; give more, or an eval_dataset", "dataset")
@@ -121,15 +121,15 @@ def _hold_out(whole: Part, share: float, origin: Origin | None) -> tuple[Part, P
     return whole.where(~np.isin(whole.rows, held_out.rows)), held_out, passed_over
 
 
-def _unseen(part: Part, origin: Origin | None) -> tuple[Part, int]:
+def _unseen(subset: Subset, origin: Origin | None) -> tuple[Subset, int]:
     """Without the images that the stored δ was fitted on, and how many those are."""
-    if not len(unseen := part.where(~origins.was_fitted_on(origin, part.digests))):
+    if not len(unseen := subset.where(~origins.was_fitted_on(origin, subset.digests))):
         raise SetupError("the stored δ was fitted on every one of these images, so none can be held out; give others")
-    return unseen, len(part) - len(unseen)
+    return unseen, len(subset) - len(unseen)
 
 
-def _without(part: Part, other: Dataset) -> Part:
-    if not len(apart := part.where(~np.isin(part.digests, other.digests))):
+def _without(subset: Subset, other: Dataset) -> Subset:
+    if not len(apart := subset.where(~np.isin(subset.digests, other.digests))):
         raise SetupError(
             "every image of eval_dataset is also in dataset, so none is left to score on; "
             "leave eval_dataset out, and a part of dataset is held out"

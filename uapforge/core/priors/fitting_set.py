@@ -5,11 +5,11 @@ from functools import partial
 import torch
 from torch import Tensor
 
-from uapforge.core.checkpoints import Stateful
 from uapforge.core.models.classifier import Network
 from uapforge.core.problem import Problem
 from uapforge.core.runtime import batching
-from uapforge.core.runtime.tuning import TunedNetwork
+from uapforge.core.runtime.fast_network import FastNetwork
+from uapforge.core.snapshots import Stateful
 
 
 class FittingSet(Stateful):
@@ -30,7 +30,7 @@ class FittingSet(Stateful):
         room = torch.tensor([height - self.size[0], width - self.size[1]])
         self._corners = ((0.5 + jitter) * room).long().to(images.device)
         self._windows = images.unfold(2, self.size[0], 1).unfold(3, self.size[1], 1)
-        self.outputs = torch.zeros(len(problem.networks), self.count, problem.width, device=images.device)
+        self.outputs = torch.zeros(len(problem.networks), self.count, problem.output_count, device=images.device)
         self.log_energies = torch.zeros_like(self.outputs[..., 0])
         """Of the clean pooled features. Zero unless `with_energies`."""
         self.known = torch.zeros(self.count, dtype=torch.bool)
@@ -55,7 +55,7 @@ class FittingSet(Stateful):
             self._compute_clean(unknown)
         return self.outputs[:, ids]
 
-    def under(self, delta: Tensor | None, model: int = 0) -> Tensor:
+    def outputs_under(self, delta: Tensor | None, model: int = 0) -> Tensor:
         """One attacked model's outputs for all samples, under δ or clean."""
         if delta is None:
             return self.clean(self.ids)[model]
@@ -65,7 +65,7 @@ class FittingSet(Stateful):
         """A fresh pass, which counts in the job's cost."""
         return torch.cat([self.problem.forward(self.pixels(block), delta, network) for block in ids.split(1024)])
 
-    def outputs_and_energy(self, network: TunedNetwork, images: Tensor) -> Tensor:
+    def outputs_and_energy(self, network: FastNetwork, images: Tensor) -> Tensor:
         """N×(K+1): the outputs, then the log energy."""
         if self.with_energies:
             return torch.column_stack(network.with_log_energy(images))

@@ -7,10 +7,10 @@ import torch
 from torch import Tensor
 from torch.nn import functional
 
-from uapforge.core.checkpoints import Stateful
 from uapforge.core.priors import scores
 from uapforge.core.priors.fitting_set import FittingSet
 from uapforge.core.runtime import batching
+from uapforge.core.snapshots import Stateful
 from uapforge.schemas import options
 
 
@@ -54,7 +54,9 @@ class History(Prior):
 
     def refresh(self, delta: Tensor) -> None:
         samples = self.samples
-        self.observe(samples.ids, samples.problem.goal.margins(samples.under(delta), samples.under(None)))
+        self.observe(
+            samples.ids, samples.problem.goal.margins(samples.outputs_under(delta), samples.outputs_under(None))
+        )
 
     def observe(self, ids: Tensor, margins: Tensor) -> None:
         self.scores[ids] = torch.where(margins > 0, 1.0, 0.2)
@@ -81,9 +83,9 @@ class Surrogate(History):
 
     def start(self) -> None:
         samples = self.samples
-        logits = samples.under(None)
+        logits = samples.outputs_under(None)
         columns = [
-            torch.cat([_texture(batching.unit(samples.pixels(ids))) for ids in samples.ids.split(256)]),
+            torch.cat([_texture(batching.to_float(samples.pixels(ids))) for ids in samples.ids.split(256)]),
             samples.problem.goal.margins(logits, logits)[:, None],
             scores.entropy(samples, None)[:, None],
         ]

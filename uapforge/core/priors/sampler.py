@@ -6,10 +6,10 @@ from dataclasses import dataclass
 import torch
 from torch import Tensor
 
-from uapforge.core.checkpoints import Stateful
 from uapforge.core.priors import scores
 from uapforge.core.priors.fitting_set import FittingSet
 from uapforge.core.priors.prior import make_prior
+from uapforge.core.snapshots import Stateful
 from uapforge.schemas.options import Prior
 
 
@@ -79,11 +79,11 @@ class Sampler(Stateful):
         options = self.options
         if self.steps == 0:
             if options.subset:
-                classes, entropies = self.samples.under(None).argmax(1), scores.entropy(self.samples, None)
+                classes, entropies = self.samples.outputs_under(None).argmax(1), scores.entropy(self.samples, None)
                 self.eligible = self.queue = balanced_subset(classes, entropies, options.subset)
             self.prior.start()
         elif options.refresh_every and self.steps % options.refresh_every == 0:
-            self.prior.refresh(delta)
+            self.prior.refresh(delta.to(self.weights.device))
         elif not self.prior.learns:
             return
         share = 1 if options.type == "uniform" else options.topk_ratio

@@ -19,7 +19,7 @@ _DROPOUT = 0.05
 
 
 def _probabilities(samples: FittingSet, delta: Tensor | None) -> Tensor:
-    return samples.problem.goal.probabilities(samples.under(delta))
+    return samples.problem.goal.probabilities(samples.outputs_under(delta))
 
 
 def _entropy_of(probabilities: Tensor) -> Tensor:
@@ -44,7 +44,7 @@ def confidence(samples: FittingSet, delta: Tensor | None) -> Tensor:
 
 def ensemble(samples: FittingSet, delta: Tensor | None) -> Tensor:
     problem = samples.problem
-    outputs = [samples.under(delta, model) for model in range(len(problem.networks))]
+    outputs = [samples.outputs_under(delta, model) for model in range(len(problem.networks))]
     outputs += [samples.forward(network, samples.ids, delta) for network in problem.prior_networks]
     return torch.stack([_entropy_of(problem.goal.probabilities(each)) for each in outputs]).mean(0)
 
@@ -75,7 +75,7 @@ def boundary(samples: FittingSet, delta: Tensor | None) -> Tensor:
 
     with _Layers(note):
         samples.problem.forward(samples.pixels(samples.ids[:1]))
-    logits = samples.under(delta)
+    logits = samples.outputs_under(delta)
     head = weights[-1].flatten(1).float() if weights else logits.new_empty(0, 0)
     if len(head) == 1:
         head = torch.cat([torch.zeros_like(head), head])

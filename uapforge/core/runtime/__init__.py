@@ -1,1 +1,1 @@
-"""Devices, precision and all that is only for speed, with every private torch API. Start at `tuning.tune`."""
+"""Devices, precision and all that is only for speed, with every private torch API. Start at `fast_network.py`."""

@@ -13,7 +13,7 @@ from uapforge.core.models.classifier import Network
 T = TypeVar("T")
 
 
-def unit(pixels: Tensor) -> Tensor:
+def to_float(pixels: Tensor) -> Tensor:
     """N×C×H×W uint8 as floats in [0, 1], channels-last."""
     return pixels.to(torch.float32, memory_format=torch.channels_last).div_(255)
 
@@ -59,7 +59,7 @@ def forward(network: Network, images: Tensor, cost: CostCounter) -> Tensor:
     """The outputs for N×C×H×W images, which are uint8 or in [0, 1]."""
 
     def run(rows: slice) -> Tensor:
-        outputs: Tensor = network(images[rows] if images.is_floating_point() else unit(images[rows]))
+        outputs: Tensor = network(images[rows] if images.is_floating_point() else to_float(images[rows]))
         cost.count(forward=len(outputs))
         return outputs
 

@@ -85,7 +85,7 @@ def let_pack(model: nn.Module) -> None:
                 layer.__class__ = _Packing
 
 
-def is_missed_by(model: nn.Module, dtype: torch.dtype) -> bool:
+def unavailable_for(model: nn.Module, dtype: torch.dtype) -> bool:
     """Whether the model has layers that would pack their weights, but cannot."""
     return any(isinstance(layer, _Packing) for layer in model.modules()) and not _works(dtype)
 

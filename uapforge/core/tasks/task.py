@@ -1,4 +1,4 @@
-"""The interface of a task. Nothing outside `tasks/` knows what an answer is.
+"""The interface of a task. Neither the loop nor the scorer knows what an answer is.
 
 Outputs are a model's N×K floats. `clean` are the same images' outputs or answers without δ.
 """
@@ -40,7 +40,7 @@ class Goal(Protocol):
     def loss(self, name: LossName, outputs: Tensor, clean: Tensor, smoothing: Tensor | float = 0.0, /) -> Tensor:
         """One value an image, to be lowered. `smoothing`, from 0 to 1, gives images far from the boundary more say."""
 
-    def counts(self, clean: Tensor) -> Tensor:
+    def counted(self, clean: Tensor) -> Tensor:
         """Which images count in a rate: not those that meet the goal without δ."""
 
     def probabilities(self, outputs: Tensor, /) -> Tensor:
@@ -68,7 +68,7 @@ class Task(Protocol):
         """`sample` are clean outputs, which set the temperature."""
 
     def answers(self, outputs: Tensor) -> Answers:
-        """Raises if the outputs cannot be this task's."""
+        """Raises if the outputs are not finite."""
 
     def describe(self, answer: np.void) -> str:
         """For a picture's caption."""
@@ -86,8 +86,11 @@ class Task(Protocol):
     def unconfirmed(self) -> str | None:
         """Why the model may be of another task, unless labels agree with it."""
 
-    def fault(self, clean: Answers, labels: Labels | None, wary: bool = False) -> str | None:
-        """Why any rate from this set-up would mislead. `wary` also objects to what is only unusual."""
+    def check_outputs(self, sample: Tensor) -> None:
+        """Raises if these clean outputs show that the model is of another task."""
+
+    def fault(self, clean: Answers, labels: Labels | None, strict: bool = False) -> str | None:
+        """Why any rate from this set-up would mislead. `strict` also objects to what is only unusual."""
 
     def diagnostics(
         self, clean: Answers, labels: Labels | None, synthetic: bool, attacked: bool

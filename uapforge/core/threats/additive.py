@@ -9,7 +9,7 @@ from torch import Tensor
 
 from uapforge.core.threats import eight_bit, patterns
 from uapforge.core.threats.threat import Shape
-from uapforge.files.perturbations import Delta, Pixels
+from uapforge.files.perturbations import Delta, Pixels, levels_of
 from uapforge.schemas.fields import LEVEL, levels_within
 from uapforge.schemas.options import Norm
 
@@ -30,7 +30,7 @@ class Additive:
         return cls(shape, peak, min(rms, peak, 10 ** (-min_psnr / 20) if min_psnr else peak))
 
     @classmethod
-    def around(cls, delta: Delta, norm: Norm) -> "Additive":
+    def enclosing(cls, delta: Delta, norm: Norm) -> "Additive":
         """The smallest ball that holds a stored δ, so that its controls are of its own size."""
         if norm == "l2":
             return cls(delta.shape, 1, float(np.sqrt(np.mean(delta**2))))
@@ -71,6 +71,10 @@ class Additive:
             middle = (low + high) / 2
             low, high = (middle, high) if rounded(middle).double().square().sum() <= limit else (low, middle)
         return rounded(low) / 255
+
+    def norms(self, delta: Delta) -> tuple[float, float]:
+        levels = levels_of(delta)
+        return float(np.abs(levels).max() / 255), float(np.linalg.norm(levels / 255))
 
     def noise(self, seed: int) -> Tensor:
         return torch.randn(self.shape, generator=torch.Generator().manual_seed(seed)).sign() * self.scale

@@ -35,6 +35,9 @@ class Threat(Protocol):
     def quantise(self, delta: Tensor) -> Tensor:
         """δ as it is delivered: at its whole shape, on the 8-bit grid, and still allowed."""
 
+    def norms(self, delta: Delta) -> tuple[float, float]:
+        """L∞ and L2 of a delivered δ."""
+
     def noise(self, seed: int) -> Tensor:
         """A random δ at the bound: one control."""
 

@@ -21,9 +21,9 @@ _PREPROCESSING = (
 )
 
 
-def near_chance(model: Classifier, answers: Answers, labels: Labels, wary: bool) -> str | None:
+def near_chance(model: Classifier, answers: Answers, labels: Labels, strict: bool) -> str | None:
     accuracy, chance = float((answers["class"] == labels).mean()), 1 / model.classes.count
-    if accuracy >= chance + (0.6 if wary else _NEAR_CHANCE) * (1 - chance):
+    if accuracy >= chance + (0.6 if strict else _NEAR_CHANCE) * (1 - chance):
         return None
     causes = other_order(answers["class"], labels, model.classes) or (
         f"Likely causes: the labels are in another order than the model's classes, {_PREPROCESSING}"
@@ -34,12 +34,14 @@ def near_chance(model: Classifier, answers: Answers, labels: Labels, wary: bool)
     )
 
 
-def one_answer(model: Classifier, answers: Answers, labels: Labels | None, wary: bool) -> str | None:
+def one_answer(model: Classifier, answers: Answers, labels: Labels | None, strict: bool) -> str | None:
     commonest, share = _commonest(model, answers)
     if labels is not None:
-        collapsed = share == 1 and (wary or (answers["class"] == labels).mean() < 0.95)
+        collapsed = share == 1 and (strict or (answers["class"] == labels).mean() < 0.95)
     else:
-        collapsed = share >= (0.6 if wary else 0.9 if model.classes.count > 2 else 0.97) and (wary or len(answers) >= 8)
+        collapsed = share >= (0.6 if strict else 0.9 if model.classes.count > 2 else 0.97) and (
+            strict or len(answers) >= 8
+        )
     if not collapsed:
         return None
     return (
@@ -48,14 +50,14 @@ def one_answer(model: Classifier, answers: Answers, labels: Labels | None, wary:
     )
 
 
-def extreme_confidence(model: Classifier, answers: Answers, wary: bool) -> str | None:
+def extreme_confidence(model: Classifier, answers: Answers, strict: bool) -> str | None:
     if (lead := float(np.median(answers["lead"]))) > _ABSURD_LEAD:
         return (
             f"{model.name} is absurdly sure of {len(answers)} clean images: its top logit typically leads by "
             f"{lead:.0f}, as when inputs are on too large a scale. Likely causes: {_PREPROCESSING}. "
             "If none holds, give labels"
         )
-    if answers["entropy"].mean() > (0.9 if wary else 0.97) * math.log(model.classes.count):
+    if answers["entropy"].mean() > (0.9 if strict else 0.97) * math.log(model.classes.count):
         return (
             f"{model.name} gives near-flat outputs on {len(answers)} clean images: its top probability averages "
             f"{answers['confidence'].mean():.2%}. Likely causes: {_PREPROCESSING}"

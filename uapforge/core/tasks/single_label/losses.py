@@ -35,7 +35,7 @@ class ClassGoal:
     def loss(self, name: LossName, logits: Tensor, clean: Tensor, smoothing: Tensor | float = 0.0) -> Tensor:
         return LOSSES[name](logits, clean, replace(self, smoothing=smoothing))
 
-    def counts(self, clean: Tensor) -> Tensor:
+    def counted(self, clean: Tensor) -> Tensor:
         return clean.argmax(1) != (-1 if self.target is None else self.target)
 
     def probabilities(self, logits: Tensor) -> Tensor:

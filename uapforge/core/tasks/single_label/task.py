@@ -39,11 +39,8 @@ class SingleLabel:
         return losses.ClassGoal(self.target, losses.temperature_of(sample))
 
     def answers(self, outputs: Tensor) -> Answers:
-        name = self.model.name
         if not outputs.isfinite().all():
-            raise SetupError(f"{name} gives NaN or infinite outputs; check its weights, mean and std")
-        if self.model.reference.head == "softmax" and not self.stated and outputs.logsumexp(1).abs().max() > 0.02:
-            raise InputError(f"the scores of {name} do not sum to 1 on these images; {unsupported('multi_label')}")
+            raise SetupError(f"{self.model.name} gives NaN or infinite outputs; check its weights, mean and std")
         return answers_of(outputs)
 
     def describe(self, answer: np.void) -> str:
@@ -70,12 +67,17 @@ class SingleLabel:
     def unconfirmed(self) -> str | None:
         return None if self.stated and not self.model.rival_outputs else self.model.unconfirmed()
 
-    def fault(self, clean: Answers, labels: Labels | None, wary: bool = False) -> str | None:
-        if labels is not None and (fault := checks.near_chance(self.model, clean, labels, wary)):
+    def check_outputs(self, sample: Tensor) -> None:
+        if self.model.reference.head == "softmax" and not self.stated and sample.logsumexp(1).abs().max() > 0.02:
+            wrong = f"the scores of {self.model.name} do not sum to 1 on these images"
+            raise InputError(f"{wrong}; {unsupported('multi_label')}")
+
+    def fault(self, clean: Answers, labels: Labels | None, strict: bool = False) -> str | None:
+        if labels is not None and (fault := checks.near_chance(self.model, clean, labels, strict)):
             return fault + (f". Also, {doubt}" if (doubt := self.unconfirmed()) else "")
-        if not self.single_class and (fault := checks.one_answer(self.model, clean, labels, wary)):
+        if not self.single_class and (fault := checks.one_answer(self.model, clean, labels, strict)):
             return fault
-        return checks.extreme_confidence(self.model, clean, wary) if labels is None else None
+        return checks.extreme_confidence(self.model, clean, strict) if labels is None else None
 
     def diagnostics(
         self, clean: Answers, labels: Labels | None, synthetic: bool, attacked: bool

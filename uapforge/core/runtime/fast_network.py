@@ -1,4 +1,4 @@
-"""The tuned copy of a model that δ is fitted on. A trick is kept only if the outputs stay the same."""
+"""The fast copy of a model that δ is fitted on. A trick is kept only if the outputs stay the same."""
 
 from collections.abc import Callable
 from dataclasses import dataclass, field
@@ -9,16 +9,17 @@ from torch import Tensor, nn
 from uapforge.core.models import features
 from uapforge.core.models.classifier import Classifier, Logits
 from uapforge.core.models.probes import agree
-from uapforge.core.runtime import batch_norm, copies, crops, packed_weights, pointwise
+from uapforge.core.runtime import batch_norm, crops, module_copies, packed_weights, pointwise
 from uapforge.core.runtime.cuda_graphs import CudaGraph
 from uapforge.core.runtime.devices import has_bfloat16
 from uapforge.core.runtime.precision import exact_float32
+from uapforge.errors import printable
 
 _BFLOAT16_TOLERANCE = 0.05
 
 
 @dataclass
-class TunedNetwork:
+class FastNetwork:
     """One job's fast form of a model: images in [0, 1] to N×K float32 outputs."""
 
     name: str
@@ -43,9 +44,12 @@ class TunedNetwork:
 
     @torch.no_grad()
     def takes_crops(self, side: int) -> bool:
-        if not (runs := _holds(lambda: bool(self.module(self.probe[..., :side, :side]).isfinite().all()))):
-            self.fallbacks["crops"] = f"the model does not run on a crop of {side} px"
-        return runs
+        def runs() -> bool:
+            return bool(self.module(self.probe[..., :side, :side]).isfinite().all())
+
+        if failure := _failure(runs, "its outputs are not finite"):
+            self.fallbacks["crops"] = f"on a crop of {side} px, {failure}"
+        return not failure
 
     def cuda_graph(self) -> CudaGraph | None:
         """For one function that runs this network again and again."""
@@ -54,7 +58,7 @@ class TunedNetwork:
 
 @exact_float32()
 @torch.no_grad()
-def tune(classifier: Classifier, probes: Tensor, precision: str | None) -> TunedNetwork:
+def accelerate(classifier: Classifier, probes: Tensor, precision: str | None) -> FastNetwork:
     """Folded batch norm, fast layouts and kernels, and bfloat16 if asked for or if it is faster and faithful.
 
     `probes` are a few real images in [0, 1].
@@ -62,27 +66,27 @@ def tune(classifier: Classifier, probes: Tensor, precision: str | None) -> Tuned
     original, fallbacks = classifier.with_gradients(), {}
     model = classifier.derive("rewritten", lambda: _rewritten(original, probes[:1]))
     if model is original:
-        fallbacks["rewriting"] = "a copy with folded batch norm and faster layers gave other outputs"
+        fallbacks["rewriting"] = "a copy with folded batch norm and faster layers does not give the same outputs"
     if model.layout != torch.channels_last:
         fallbacks["channels_last"] = (
             "cuDNN is slow to prepare depthwise convolutions" if model.takes_channels_last else "the model fails on it"
         )
 
-    def halved() -> Logits:
+    def bfloat16_copy() -> Logits:
         return classifier.derive("bfloat16", lambda: _in_bfloat16(classifier.derived["rewritten"]))
 
-    if precision is None and (reason := _against_bfloat16(model, halved, probes)):
+    if precision is None and (reason := _against_bfloat16(model, bfloat16_copy, probes)):
         fallbacks["bfloat16"] = reason
     elif precision != "float32":
-        model = halved()
-    if packed_weights.is_missed_by(model, model.dtype):
+        model = bfloat16_copy()
+    if packed_weights.unavailable_for(model, model.dtype):
         fallbacks["packed_weights"] = f"torch {torch.__version__} cannot pack {model.dtype} weights on this CPU"
-    return TunedNetwork(classifier.name, model, probes[:1], fallbacks)
+    return FastNetwork(classifier.name, model, probes[:1], fallbacks)
 
 
 def _rewritten(original: Logits, probe: Tensor) -> Logits:
     """Or the original, if the copy's outputs differ."""
-    model = copies.sharing_weights(original)
+    model = module_copies.sharing_weights(original)
     expected = batch_norm.fold(model, probe)
     crops.let_take_crops(model)
     if model.depthwise and model.layout == torch.channels_last:
@@ -93,40 +97,41 @@ def _rewritten(original: Logits, probe: Tensor) -> Logits:
         if tensor.ndim == 4:
             tensor.data = tensor.data.contiguous(memory_format=model.layout)
     with features.tapping_head(model):
-        return model if _holds(lambda: agree(model(probe), expected)) else original
+        return original if _failure(lambda: agree(model(probe), expected), "other outputs") else model
 
 
-def _against_bfloat16(model: Logits, halved: Callable[[], Logits], probes: Tensor) -> str | None:
+def _against_bfloat16(model: Logits, bfloat16_copy: Callable[[], Logits], probes: Tensor) -> str | None:
     if not has_bfloat16(probes.device):
         return "the device has no instructions for it"
     layers = (layer for layer in model.modules() if isinstance(layer, nn.Conv2d))
     if not probes.is_cuda and any(1 < m.groups == m.in_channels and max(m.stride) > 1 for m in layers):
         return "on a CPU, the gradient of a strided depthwise convolution is slower in it"
-    if not _holds(lambda: agree(_centred(halved()(probes)), _centred(model(probes)), _BFLOAT16_TOLERANCE)):
-        return f"the model's outputs do not stay within {_BFLOAT16_TOLERANCE:.0%} in it"
-    return None
+    return _failure(
+        lambda: agree(_centred(bfloat16_copy()(probes)), _centred(model(probes)), _BFLOAT16_TOLERANCE),
+        f"the model's outputs do not stay within {_BFLOAT16_TOLERANCE:.0%} in it",
+    )
 
 
 def _in_bfloat16(model: Logits) -> Logits:
-    halved = copies.sharing_weights(model)
-    halved.dtype = torch.bfloat16
-    halved.get_submodule("network").to(torch.bfloat16)
-    if not halved.mean.is_cuda:  # where the gradient of fused attention takes six times as long as in float32
-        for module in halved.modules():
+    copy = module_copies.sharing_weights(model)
+    copy.dtype = torch.bfloat16
+    copy.get_submodule("network").to(torch.bfloat16)
+    if not copy.mean.is_cuda:  # where the gradient of fused attention takes six times as long as in float32
+        for module in copy.modules():
             if hasattr(module, "fused_attn"):  # timm
                 vars(module)["fused_attn"] = False
             elif unfuse := getattr(module, "set_attn_implementation", None):  # transformers
                 unfuse("eager")
-    return halved
+    return copy
 
 
 def _centred(logits: Tensor) -> Tensor:
     return logits - logits.mean(1, keepdim=True)
 
 
-def _holds(check: Callable[[], bool]) -> bool:
+def _failure(check: Callable[[], bool], if_false: str) -> str | None:
     """A model that cannot take a trick may raise almost anything."""
     try:
-        return check()
-    except (RuntimeError, ValueError, AssertionError, TypeError, IndexError):
-        return False
+        return None if check() else if_false
+    except (RuntimeError, ValueError, AssertionError, TypeError, IndexError) as error:
+        return printable(f"the model raises {type(error).__name__}: {error}", 200)

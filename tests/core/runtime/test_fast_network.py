@@ -9,7 +9,7 @@ from torch.nn import functional
 from tests.core.models.forms import NORMALISATION, assembled, converted, same_outputs
 from uapforge.core.models.cifar import ARCHITECTURES
 from uapforge.core.models.probes import agree, probe_images
-from uapforge.core.runtime import packed_weights, tuning
+from uapforge.core.runtime import fast_network, packed_weights
 from uapforge.report import pages
 
 
@@ -19,7 +19,7 @@ def test_the_tuned_copy_has_no_batch_norm_and_the_same_outputs(tmp_path, name):
     network(torch.randn(8, 3, 64, 64))  # moves the running statistics off their start
     classifier = converted(tmp_path, network.state_dict(), name, NORMALISATION | {"input_size": [64, 64]})
     probes = probe_images(classifier.shape)
-    tuned = tuning.tune(classifier, probes, "float32")
+    tuned = fast_network.accelerate(classifier, probes, "float32")
     assert not any(isinstance(module, nn.BatchNorm2d) for module in tuned.module.modules())
     assert agree(tuned(probes), classifier.reference(probes)) and same_outputs(classifier, network)
 
@@ -30,8 +30,8 @@ def test_the_tuned_copy_has_the_same_gradients_and_leaves_the_weights_alone(tmp_
     size = {"input_size": [64, 64]}
     classifier = converted(tmp_path, network.state_dict(), "mobilenetv3_small_050", NORMALISATION | size)
     probes = probe_images(classifier.shape, images).requires_grad_()
-    models = tuning.tune(classifier, probes.detach(), "float32"), classifier.reference
-    tuning.tune(classifier, probes.detach(), "bfloat16")
+    models = fast_network.accelerate(classifier, probes.detach(), "float32"), classifier.reference
+    fast_network.accelerate(classifier, probes.detach(), "bfloat16")
     assert models[0].module is not models[1]
     assert agree(*(torch.autograd.grad(model(probes)[:, 0].sum(), probes)[0] for model in models), 0.01)
     weights = zip(classifier.reference.network.parameters(), network.parameters(), strict=True)
@@ -39,22 +39,22 @@ def test_the_tuned_copy_has_the_same_gradients_and_leaves_the_weights_alone(tmp_
 
 
 def test_a_model_that_bfloat16_spoils_is_fitted_in_float32(tmp_path, monkeypatch):
-    monkeypatch.setattr(tuning, "has_bfloat16", lambda device: True)
+    monkeypatch.setattr(fast_network, "has_bfloat16", lambda device: True)
     weights = ARCHITECTURES["cifar_resnet20"](10, 3).state_dict()
     probes = probe_images((3, 32, 32))
-    tuned = tuning.tune(converted(tmp_path, weights, "cifar_resnet20"), probes, None)
+    tuned = fast_network.accelerate(converted(tmp_path, weights, "cifar_resnet20"), probes, None)
     assert tuned.module.dtype == torch.bfloat16 and "bfloat16" not in tuned.fallbacks
     weights["linear.bias"] += 1000
-    tuned = tuning.tune(converted(tmp_path, weights, "cifar_resnet20"), probes, None)
+    tuned = fast_network.accelerate(converted(tmp_path, weights, "cifar_resnet20"), probes, None)
     assert tuned.module.dtype == torch.float32 and "within 5%" in tuned.fallbacks["bfloat16"]
 
 
 @pytest.mark.parametrize(("stride", "dtype"), [(1, torch.bfloat16), (2, torch.float32)])
 def test_a_cpu_fits_a_strided_depthwise_network_in_float32(monkeypatch, stride, dtype):
-    monkeypatch.setattr(tuning, "has_bfloat16", lambda device: True)
+    monkeypatch.setattr(fast_network, "has_bfloat16", lambda device: True)
     torch.manual_seed(0)
     network = nn.Sequential(nn.Conv2d(3, 3, 3, stride, groups=3), nn.AdaptiveAvgPool2d(2), nn.Flatten())
-    assert tuning.tune(assembled(network, 16), probe_images((3, 16, 16)), None).module.dtype == dtype
+    assert fast_network.accelerate(assembled(network, 16), probe_images((3, 16, 16)), None).module.dtype == dtype
 
 
 def hugging_face_vit():
@@ -69,7 +69,11 @@ def hugging_face_vit():
 )
 def test_a_cpu_does_not_fuse_attention_in_bfloat16_but_the_reference_still_does(vit, monkeypatch):
     classifier, probes = assembled(vit(), 32), probe_images((3, 32, 32))
-    halved, fused, calls = tuning.tune(classifier, probes, "bfloat16"), functional.scaled_dot_product_attention, []
+    halved, fused, calls = (
+        fast_network.accelerate(classifier, probes, "bfloat16"),
+        functional.scaled_dot_product_attention,
+        [],
+    )
     monkeypatch.setattr(functional, "scaled_dot_product_attention", lambda *a, **k: calls.append(1) or fused(*a, **k))
     logits = halved(probes)
     assert not calls
@@ -107,6 +111,6 @@ def test_a_model_that_cannot_be_folded_is_attacked_as_it_is_and_the_report_says_
 def test_a_torch_without_the_private_operators_is_recorded(monkeypatch):
     network = nn.Sequential(nn.Conv2d(3, 80, 15), nn.AdaptiveAvgPool2d(1), nn.Flatten())
     monkeypatch.setattr(packed_weights, "_works", lambda dtype: False)
-    assert list(tuning.tune(assembled(network, 16), probe_images((3, 16, 16)), "float32").fallbacks) == [
+    assert list(fast_network.accelerate(assembled(network, 16), probe_images((3, 16, 16)), "float32").fallbacks) == [
         "packed_weights"
     ]
