@@ -247,10 +247,8 @@ def _one_file(kind: AssetKind, path: Path, scratch: Path) -> Path:
         archives.zip_folder(path, scratch)
         return scratch
     if kind == "perturbation":
-        from uapforge.files import (
-            origins,
-            perturbations,  # here, as NumPy would slow the start of every command
-        )
+        # Here, as NumPy would slow the start of every command.
+        from uapforge.files import origins, perturbations
 
         if perturbations.is_npy(path) and (origin := origins.read(path, delta := perturbations.read(path))):
             scratch.write_bytes(origins.as_safetensors(delta, origin))

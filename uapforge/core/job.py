@@ -58,10 +58,10 @@ def run_job(
     delta, origin, report, fallbacks = parts.stored, parts.split.origin, None, {}
     if parts.attack:  # or else the job only scores a stored δ
         problem = _problem(parts, findings.goal, spec.prior.models, spec.tuning.precision, cost)
-        callbacks.fitting(origin_of(parts, spec.processing, finished=False))  # a cancelled job keeps its δ so far
+        callbacks.fitting(origin := origin_of(parts, spec.processing))  # a cancelled job keeps its δ so far
         with fast_float32():
             report = parts.attack.run(problem, callbacks, checkpoint)  # attacks/descent.py is its loop
-        delta, origin, fallbacks = report.delta, origin_of(parts, spec.processing, finished=True), problem.fallbacks()
+        delta, origin, fallbacks = report.delta, origin.model_copy(update={"finished": True}), problem.fallbacks()
         del problem  # and with it the packed weights, whose memory scoring can use
     if delta is None or not delta.any():
         raise SetupError("δ came out as zero on the 8-bit grid; raise the budget or xi, or lower min_psnr")

@@ -15,13 +15,13 @@ from uapforge.schemas.results import Origin, Provenance
 from uapforge.schemas.spec import JobSpec
 
 
-def origin_of(parts: Parts, processing: Processing, finished: bool) -> Origin:
-    """Of the δ that this job fits. It includes that of any δ that it starts from."""
+def origin_of(parts: Parts, processing: Processing) -> Origin:
+    """Of the δ that this job fits, until it has finished. It includes that of any δ that it starts from."""
     split, earlier = parts.split, parts.split.origin
     return Origin(
         models={task.model.name: task.model.sha256 for task in parts.tasks},
         processing=processing,
-        finished=finished,
+        finished=False,
         images=origins.with_images(earlier, np.concatenate([split.fitting.digests, split.validation.digests])),
         all_images=parts.stored is None or bool(earlier and earlier.all_images),
         held_out=earlier.held_out if earlier and earlier.held_out == split.scored.sha256 else None,

@@ -67,9 +67,8 @@ class GradientAttack:
         if plan.fine_tuning and not monitor.fine_tuning_from and not monitor.reached:
             monitor.follow(descent, plan.fine_tuning_from, snapshot)
             if not monitor.reached and budget.affordable(1):
-                tile = (
-                    plan.fine_tuning.tile and 2 * descent.schedule.hyperparameters.tile
-                )  # a trial may have changed it
+                # Twice the tile that went on, which a trial may have changed.
+                tile = plan.fine_tuning.tile and 2 * descent.schedule.hyperparameters.tile
                 descent = make(replace(plan.fine_tuning, tile=tile), descent.delivered(), self.seed)
                 monitor.fine_tuning_from = len(monitor.rows)
         if not monitor.reached:
@@ -88,8 +87,7 @@ class GradientAttack:
         """A tile starts as the top left corner of `start`. The descent `beside` lends its sampler, if that suits."""
         threat, tuning, tile = problem.threat, self.recipe.tuning, chosen.tile or None
         delta = threat.project(start[:, :tile, :tile].to("cpu" if tuning.update_on_cpu else problem.images.device))
-        theirs = beside and beside.schedule.hyperparameters
-        if beside and theirs and (theirs.crop, theirs.samples) == (chosen.crop, chosen.samples):
+        if beside and beside.schedule.hyperparameters.draws_like(chosen):
             sampler = beside.sampler
         else:
             samples = FittingSet(problem, chosen.samples, chosen.crop, self.seed, with_energies=chosen.feature_loss)

@@ -64,6 +64,10 @@ class Hyperparameters:
     saturation: float = 1
     """δ is multiplied by this and clipped on delivery: the best δ under L∞ lies in a corner, and noise keeps it out."""
 
+    def draws_like(self, other: "Hyperparameters") -> bool:
+        """Whether the two have the same samples."""
+        return (self.crop, self.samples) == (other.crop, other.samples)
+
     def step(self, number: int, progress: float, batch_size: int) -> Step:
         """`progress` runs from 0 to 1 over the descent."""
         size = self.step_size * (max(0.02, (1 - progress) ** 1.5) if self.optimizer == "adam" else 1)

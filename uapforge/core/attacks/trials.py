@@ -72,9 +72,8 @@ class _Probe:
         if kind == "zero":
             return torch.zeros(threat.shape)
         if kind == "noise":  # the cosine loss has no gradient at δ = 0
-            return (
-                (2 * torch.rand(threat.shape, generator=torch.Generator().manual_seed(seed)) - 1) * 0.2 * threat.scale
-            )
+            uniform = torch.rand(threat.shape, generator=torch.Generator().manual_seed(seed))
+            return (2 * uniform - 1) * 0.2 * threat.scale
         self._ranked = self._ranked or self._best_patterns()
         pattern = self._ranked[kind == "next_pattern"]
         return pattern if threat.is_box else pattern * _window(*pattern.shape[1:]).to(pattern.device)

@@ -71,8 +71,7 @@ def _of_attack(report: AttackReport, scorer: Scorer, fitting: Subset, scores: Sc
     yield from report.diagnostics
     yield from diagnostics.of_unfitted_processing(scorer.processing)
     if not fitting.synthetic:
-        positions = np.unique(report.most_used[: max(12, controls.subsample(scores.images) // 2)])
-        used = Subset(fitting.images, fitting.rows[positions])
+        used = fitting[np.unique(report.most_used[: max(12, controls.subsample(scores.images) // 2)])]
         yield from diagnostics.of_overfitting(scores.fooling_rate, scorer.fooling_rate(used, report.delta), len(used))
 
 

@@ -28,7 +28,7 @@ def measure(scorer: Scorer, subset: Subset, clean: Answers, fooled: Flags, findi
     def loss(name: str, rows: slice) -> Tensor:
         """From the far end of the scored images, away from the subsample that measures the best pattern."""
         which = -1 - np.arange(rows.start, rows.stop) % len(subset)
-        outputs = scorer.outputs(Subset(subset.images, subset.rows[which]), bank[name]).cpu()
+        outputs = scorer.outputs(subset[which], bank[name]).cpu()
         return (task.lead(outputs, clean[which]) / findings.goal.temperature).sigmoid()
 
     best = patterns.rank(bank, lambda names, rows: torch.stack([loss(name, rows) for name in names]), count)[0]

@@ -31,7 +31,7 @@ class Subset:
     def __len__(self) -> int:
         return len(self.rows)
 
-    def __getitem__(self, which: slice) -> "Subset":
+    def __getitem__(self, which: slice | Rows | NDArray[np.bool_]) -> "Subset":
         return replace(self, rows=self.rows[which])
 
     def pixels(self, device: torch.device) -> Tensor:
@@ -40,9 +40,6 @@ class Subset:
     def labels(self, task: Task) -> Labels | None:
         labels = task.labels(self.images.dataset)
         return None if labels is None else labels[self.rows]
-
-    def where(self, kept: NDArray[np.bool_]) -> "Subset":
-        return replace(self, rows=self.rows[kept])
 
     @property
     def digests(self) -> origins.Digests:
@@ -118,18 +115,18 @@ def _hold_out(whole: Subset, share: float, origin: Origin | None) -> tuple[Subse
     count = max(1, min(round(share * len(whole)), len(whole) - 1, _MOST_HELD_OUT))
     held_out = _unseen(whole, origin)[0][:count]
     passed_over = count - int(np.isin(whole.rows[:count], held_out.rows).sum())
-    return whole.where(~np.isin(whole.rows, held_out.rows)), held_out, passed_over
+    return whole[~np.isin(whole.rows, held_out.rows)], held_out, passed_over
 
 
 def _unseen(subset: Subset, origin: Origin | None) -> tuple[Subset, int]:
     """Without the images that the stored δ was fitted on, and how many those are."""
-    if not len(unseen := subset.where(~origins.was_fitted_on(origin, subset.digests))):
+    if not len(unseen := subset[~origins.was_fitted_on(origin, subset.digests)]):
         raise SetupError("the stored δ was fitted on every one of these images, so none can be held out; give others")
     return unseen, len(subset) - len(unseen)
 
 
 def _without(subset: Subset, other: Dataset) -> Subset:
-    if not len(apart := subset.where(~np.isin(subset.digests, other.digests))):
+    if not len(apart := subset[~np.isin(subset.digests, other.digests)]):
         raise SetupError(
             "every image of eval_dataset is also in dataset, so none is left to score on; "
             "leave eval_dataset out, and a part of dataset is held out"

@@ -54,9 +54,8 @@ class History(Prior):
 
     def refresh(self, delta: Tensor) -> None:
         samples = self.samples
-        self.observe(
-            samples.ids, samples.problem.goal.margins(samples.outputs_under(delta), samples.outputs_under(None))
-        )
+        margins = samples.problem.goal.margins(samples.outputs_under(delta), samples.outputs_under(None))
+        self.observe(samples.ids, margins)
 
     def observe(self, ids: Tensor, margins: Tensor) -> None:
         self.scores[ids] = torch.where(margins > 0, 1.0, 0.2)

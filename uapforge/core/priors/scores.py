@@ -12,6 +12,7 @@ from torch.nn import functional
 from torch.overrides import TorchFunctionMode
 
 from uapforge.core.priors.fitting_set import FittingSet
+from uapforge.core.tasks.task import entropy_of
 from uapforge.errors import InputError
 
 Score = Callable[[FittingSet, Tensor | None], Tensor]
@@ -22,13 +23,8 @@ def _probabilities(samples: FittingSet, delta: Tensor | None) -> Tensor:
     return samples.problem.goal.probabilities(samples.outputs_under(delta))
 
 
-def _entropy_of(probabilities: Tensor) -> Tensor:
-    entropies: Tensor = torch.special.entr(probabilities).sum(1)
-    return entropies
-
-
 def entropy(samples: FittingSet, delta: Tensor | None) -> Tensor:
-    return _entropy_of(_probabilities(samples, delta))
+    return entropy_of(_probabilities(samples, delta))
 
 
 def margin(samples: FittingSet, delta: Tensor | None) -> Tensor:
@@ -46,7 +42,7 @@ def ensemble(samples: FittingSet, delta: Tensor | None) -> Tensor:
     problem = samples.problem
     outputs = [samples.outputs_under(delta, model) for model in range(len(problem.networks))]
     outputs += [samples.forward(network, samples.ids, delta) for network in problem.prior_networks]
-    return torch.stack([_entropy_of(problem.goal.probabilities(each)) for each in outputs]).mean(0)
+    return torch.stack([entropy_of(problem.goal.probabilities(each)) for each in outputs]).mean(0)
 
 
 class _Layers(TorchFunctionMode):

@@ -8,6 +8,7 @@ from dataclasses import dataclass
 from typing import Any, Protocol
 
 import numpy as np
+import torch
 from numpy.typing import NDArray
 from torch import Tensor
 
@@ -21,6 +22,12 @@ Answers = NDArray[np.void]
 Labels = NDArray[Any]
 Flags = NDArray[np.bool_]
 """One an image."""
+
+
+def entropy_of(probabilities: Tensor) -> Tensor:
+    """One value an image, from N×K probabilities."""
+    entropies: Tensor = torch.special.entr(probabilities).sum(1)
+    return entropies
 
 
 class Goal(Protocol):

@@ -68,7 +68,6 @@ def rank(names: Collection[str], losses: Callable[[list[str], slice], Tensor], p
     for count, images in _rounds(len(names), passes):
         rows = slice(start, start := start + images)
         best = sorted(totals, key=totals.__getitem__)[:count]
-        totals = {
-            name: totals[name] + more for name, more in zip(best, losses(best, rows).sum(1).tolist(), strict=True)
-        }
+        sums = losses(best, rows).sum(1).tolist()
+        totals = {name: totals[name] + more for name, more in zip(best, sums, strict=True)}
     return sorted(totals, key=totals.__getitem__)

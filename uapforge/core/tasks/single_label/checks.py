@@ -39,9 +39,8 @@ def one_answer(model: Classifier, answers: Answers, labels: Labels | None, stric
     if labels is not None:
         collapsed = share == 1 and (strict or (answers["class"] == labels).mean() < 0.95)
     else:
-        collapsed = share >= (0.6 if strict else 0.9 if model.classes.count > 2 else 0.97) and (
-            strict or len(answers) >= 8
-        )
+        limit = 0.6 if strict else 0.9 if model.classes.count > 2 else 0.97
+        collapsed = share >= limit and (strict or len(answers) >= 8)
     if not collapsed:
         return None
     return (

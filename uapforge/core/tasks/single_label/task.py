@@ -1,7 +1,7 @@
 """The single-label task: an image is fooled when its top class changes."""
 
 from collections.abc import Iterator
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 
 import numpy as np
 import torch
@@ -34,6 +34,8 @@ class SingleLabel:
     """The user has said that this is the model's task."""
     single_class: bool = False
     ignore_labels: bool = False
+    _labels: dict[Dataset, Labels | None] = field(default_factory=dict)
+    """Matching goes over a whole dataset, and each phase of a job asks."""
 
     def goal(self, sample: Tensor) -> Goal:
         return losses.ClassGoal(self.target, losses.temperature_of(sample))
@@ -54,7 +56,9 @@ class SingleLabel:
         return losses.lead(outputs, torch.tensor(clean["class"].tolist(), device=outputs.device))
 
     def labels(self, dataset: Dataset) -> Labels | None:
-        return None if self.ignore_labels else self.model.classes.match(dataset.labels, dataset.indices)
+        if not self.ignore_labels and dataset not in self._labels:
+            self._labels[dataset] = self.model.classes.match(dataset.labels, dataset.indices)
+        return self._labels.get(dataset)
 
     def compare(self, clean: Answers, after: Answers, labels: Labels | None) -> Comparison:
         elsewhere = (clean["class"] != self.target) & (labels != self.target)
