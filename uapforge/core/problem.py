@@ -1,4 +1,4 @@
-"""What an attack is given. It holds neither the scored images nor the model that scores them."""
+"""What an attack is given. It does not hold the scored images."""
 
 from dataclasses import dataclass
 
