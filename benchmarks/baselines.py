@@ -1,6 +1,7 @@
-"""The peers: two plain float32 PyTorch loops with frozen weights, and ART. Each gives δ at the marked seconds."""
+"""The peers: plain PyTorch loops with frozen weights, a bank of waves, and ART."""
 
 import contextlib
+import itertools
 import random
 import time
 from unittest import mock
@@ -56,6 +57,46 @@ def cos_uap(network, images, norm, xi, marks, seed):
         delta.data = _projected(delta.data, norm, xi)
 
     return list(_loop(network, images, marks, seed, delta, step))
+
+
+def _margin(logits, clean):
+    answers = clean.argmax(1, keepdim=True)
+    return ((logits.gather(1, answers)[:, 0] - logits.scatter(1, answers, -torch.inf).amax(1)) / 3).sigmoid()
+
+
+PLAIN_LOSSES = {
+    "cross-entropy": lambda z, clean: -functional.cross_entropy(z, clean.argmax(1), reduction="none").clamp(max=9),
+    "margin": _margin,
+    "cosine": functional.cosine_similarity,
+}
+
+
+def plain_loop(network, pixels, threat, loss, gradients, batch=16):
+    """A full-size δ from near zero, and Adam with a step of half the bound that falls to zero."""
+    generator, steps = torch.Generator().manual_seed(0), gradients // batch
+    with torch.no_grad():
+        clean = torch.cat([network(some / 255) for some in pixels.split(batch)])
+    start = torch.randn(pixels.shape[1:], generator=generator) * threat.scale / 100
+    delta = start.to(pixels.device).requires_grad_()
+    adam = torch.optim.Adam([delta], betas=(0.5, 0.99))
+    for step in range(steps):
+        rows = torch.randint(len(pixels), (batch,), generator=generator)
+        losses = PLAIN_LOSSES[loss](network((pixels[rows] / 255 + delta).clamp(0, 1)), clean[rows])
+        (gradient,) = torch.autograd.grad(losses.mean(), delta)
+        delta.grad = gradient / gradient.abs().mean().clamp_min(1e-30)
+        adam.param_groups[0]["lr"] = threat.scale / 2 * (1 - step / steps)
+        adam.step()
+        delta.data = threat.project(delta.data)
+    return delta.detach()
+
+
+def waves(shape):
+    """Square waves of ±1 whose period divides 8 px, in all directions, in grey and in green and magenta."""
+    rows, columns = torch.arange(shape[1])[:, None], torch.arange(shape[2])
+    for down, across, green in itertools.product(range(5), range(-3, 5), (1, -1)):
+        if down % 4 or across >= 0:
+            wave = torch.cos(torch.pi / 4 * (down * rows + across * columns) + 0.3).sign()
+            yield wave * torch.tensor([1, green, 1]).view(3, 1, 1)
 
 
 def art(network, images, norm, xi, seconds, seed, inner):

@@ -22,7 +22,6 @@ WAYS = {
     "ResNet-18, ensemble prior": {"prior": {"type": "ensemble", "models": [PARTNER]}},
     "ResNet-18, mid-entropy subset": {"prior": {"subset": 96}},
     "ResNet-18 and its `a1` weights at once": {"extra_models": [PARTNER]},
-    "ResNet-18, augmentation": {"tuning": {"augment": True}},
     "ResNet-18, data-free: cosine on synthetic images": {"data_free": True},
     "ResNet-18, data-free: activations under dropout": None,
 }

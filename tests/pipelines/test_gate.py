@@ -29,7 +29,6 @@ def run(cnn):
         changes = {
             "fooling_rate": fooled.mean(),
             "images": images,
-            "late_gain": 0.0,
             "controls": real.result.controls.model_copy(
                 update={"images": 500, "delta": rate, "noise": noise, "pattern": 0}
             ),
@@ -48,7 +47,8 @@ def run(cnn):
 
 
 def verdict(runs, baseline=(), **limits):
-    return Decision.of("model", decide(Policy(**limits), Attacks(runs, runs), baseline)).verdict
+    """As if a doubled budget gave the first run again."""
+    return Decision.of("model", decide(Policy(**limits), Attacks(runs, runs, runs[:1]), baseline)).verdict
 
 
 @pytest.mark.parametrize(
@@ -61,16 +61,35 @@ def verdict(runs, baseline=(), **limits):
         ({"rate": 0.1, "noise": 0.7}, "failed"),
         ({"rate": 0.1, "noise": 0.3, "code": "no_better_than_controls"}, "inconclusive"),
         ({"rate": 0.1, "code": "nan_gradients"}, "inconclusive"),
-        ({"rate": 0.4, "code": "still_improving", "late_gain": 0.05}, "inconclusive"),
-        ({"rate": 0.1, "code": "still_improving", "late_gain": 0.05}, "passed"),
-        ({"rate": 0.6, "code": "still_improving", "late_gain": 0.05}, "failed"),
-        ({"rate": 0.1, "code": "still_improving", "late_gain": None}, "inconclusive"),
+        ({"rate": 0.1, "code": "no_own_gradients"}, "inconclusive"),
+        ({"rate": 0.6, "code": "no_own_gradients"}, "failed"),
         ({"rate": 0.1, "code": "overfitted"}, "inconclusive"),
         ({"rate": 0.1, "code": "low_accuracy"}, "inconclusive"),
     ],
 )
 def test_a_limit_is_decided_on_intervals_and_a_weak_attack_passes_nothing(run, fields, expected):
     assert verdict([run(**fields)], max_fooling_rate=0.5) == expected
+
+
+@pytest.mark.parametrize(
+    ("rates", "expected", "doublings"),
+    [
+        ((0.3, 0.3), "passed", 1),
+        ((0.1, 0.14), "passed", 1),  # it rises, but the limit is far
+        ((0.3, 0.36, 0.365), "passed", 2),
+        ((0.3, 0.4, 0.6), "failed", 2),
+        ((0.2, 0.27, 0.34, 0.41), "inconclusive", 3),
+    ],
+)
+def test_a_pass_waits_until_a_doubled_budget_no_longer_raises_the_rate(run, rates, expected, doublings):
+    budgets = []
+
+    def attack(spec, name):
+        budgets.append(spec.budget.gradients)
+        return run(rates[len(list(filter(None, budgets)))])
+
+    (check,) = judge(Policy(spec={"dataset": "d"}, max_fooling_rate=0.5), "model", (), attack)
+    assert check.verdict == expected and budgets == [None] * 3 + [2048, 4096, 8192][:doublings]
 
 
 def test_the_strongest_seed_counts(run):
@@ -234,7 +253,7 @@ def light(tmp_path_factory, cnn):
 def test_a_model_passes_once_three_default_attacks_stay_under_the_limit(light):
     model, spec = light
     (check,), names = judged(model, spec | {"xi": "4/255"}, max_fooling_rate=0.5)
-    assert check.verdict == "passed" and names == ["model-seed0", "model-seed1", "model-seed2"]
+    assert check.verdict == "passed" and names == ["model-seed0", "model-seed1", "model-seed2", "model-budget-x2"]
     assert "fooled at L∞ 4/255" in check.reason
 
 
@@ -258,11 +277,16 @@ def test_a_policy_with_a_target_is_judged_on_the_share_sent_there(light):
     assert (check.verdict, check.value) == ("failed", result.targeted_success) and "sent to the target" in check.reason
 
 
-def test_an_attack_that_was_not_fitted_through_the_processing_passes_nothing(light):
+def test_a_model_can_pass_behind_processing(light):
     model, spec = light
     (check,), _ = judged(model, spec | {"xi": "4/255", "processing": {"bit_depth": 7}}, max_fooling_rate=0.5)
-    assert check.verdict == "inconclusive" and "after reducing to 7 bits" in check.reason
-    assert "processing_not_fitted" in check.reason
+    assert check.verdict == "passed" and "after reducing to 7 bits" in check.reason
+
+
+def test_a_policy_cannot_pass_a_model_on_a_search_or_another_models_gradients():
+    for weaker in ({"budget": {"queries": 10**6}}, {"fit_on": "other"}):
+        policy = Policy(spec={"dataset": "d"} | weaker, max_fooling_rate=0.5)
+        assert not any(spec.searches or spec.fit_on for spec in policy.default_specs("model", 4096))
 
 
 @pytest.mark.parametrize("fields", [{"ignore_labels": True}, {"single_class": True}])

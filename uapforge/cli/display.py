@@ -38,7 +38,7 @@ def note_what_is_left(asset: "Asset") -> None:
     if doubt := summary.get("unconfirmed"):
         note(f"jobs on this model need images with labels, as {doubt}")
     if reason := summary.get("cannot_be_attacked"):
-        note(f"this model can score a stored δ, but cannot be attacked: {reason}")
+        note(f"this model has no gradients, so jobs will search by forward passes, which is weaker: {reason}")
 
 
 def describe(progress: "Progress") -> str:

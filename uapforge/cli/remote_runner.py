@@ -20,7 +20,7 @@ from uapforge.schemas.results import Result
 from uapforge.schemas.spec import JobSpec
 
 _KINDS: dict[str, AssetKind] = {
-    **dict.fromkeys(("model", "models", "extra_models", "prior.models"), "model"),
+    **dict.fromkeys(("model", "models", "extra_models", "fit_on", "prior.models"), "model"),
     **dict.fromkeys(("dataset", "eval_dataset"), "dataset"),
     **dict.fromkeys(("perturbation", "start_from"), "perturbation"),
 }

@@ -20,14 +20,11 @@ from uapforge.core.evaluation import preflight
 from uapforge.core.evaluation.assessment import assess
 from uapforge.core.evaluation.scorer import Scorer
 from uapforge.core.inputs import Inputs
-from uapforge.core.parts import Parts, make_parts
-from uapforge.core.problem import Problem
+from uapforge.core.parts import make_parts
+from uapforge.core.preparation import problem_of
 from uapforge.core.provenance import origin_of, provenance_of
-from uapforge.core.runtime import batching
 from uapforge.core.runtime.devices import prepare_memory
-from uapforge.core.runtime.fast_network import accelerate
 from uapforge.core.runtime.precision import exact_float32, fast_float32
-from uapforge.core.tasks.task import Goal
 from uapforge.errors import SetupError
 from uapforge.files import origins
 from uapforge.files.cache import Cache
@@ -55,13 +52,14 @@ def run_job(
         findings = preflight.check(parts.tasks, parts.split, cost)
 
     # A δ's origin lists the images that it was fitted on, so that no later job takes them for unseen ones.
-    delta, origin, report, fallbacks = parts.stored, parts.split.origin, None, {}
+    delta, origin, report, fallbacks, differentiable = parts.stored, parts.split.origin, None, {}, None
     if parts.attack:  # or else the job only scores a stored δ
-        problem = _problem(parts, findings.goal, spec.prior.models, spec.tuning.precision, cost)
+        problem = problem_of(spec, parts, findings, cost)
         callbacks.fitting(origin := origin_of(parts, spec.processing))  # a cancelled job keeps its δ so far
         with fast_float32():
             report = parts.attack.run(problem, callbacks, checkpoint)  # attacks/descent.py is its loop
         delta, origin, fallbacks = report.delta, origin.model_copy(update={"finished": True}), problem.fallbacks()
+        differentiable = None if report.gradients_from == "search" else problem.networks[0].unpacked()
         del problem  # and with it the packed weights, whose memory scoring can use
     if delta is None or not delta.any():
         raise SetupError("δ came out as zero on the 8-bit grid; raise the budget or xi, or lower min_psnr")
@@ -71,32 +69,10 @@ def run_job(
     scoring = CostCounter(callbacks.alive)
     scorers = [Scorer(task, parts.threat, spec.processing, cache, scoring) for task in parts.tasks]
     with exact_float32():
-        scores, evidence = assess(delta, report, scorers, parts.split, parts.inputs.datasets, findings)
+        scores, evidence = assess(delta, report, scorers, parts.split, parts.inputs.datasets, findings, differentiable)
     result = Result(
         **dict(scores),
         provenance=provenance_of(spec, parts, delta, report, fallbacks),
         cost=Cost(**spent, loading_seconds=loading_seconds, scoring_seconds=scoring.seconds),
     )
     return Outcome(delta, result, report.curve if report else [], evidence, origin and origins.bound_to(origin, delta))
-
-
-@exact_float32()
-def _problem(
-    parts: Parts, goal: Goal, prior_models: tuple[str, ...], precision: str | None, cost: CostCounter
-) -> Problem:
-    """What the attack is given: the task's `goal`, and fast copies of the models whose gradients work."""
-    probes = batching.to_float(parts.fitting[:4])
-    networks = [accelerate(task.model, probes, precision) for task in parts.tasks]
-    for task, network in zip(parts.tasks, networks, strict=True):
-        preflight.check_gradients(task, network.module, parts.fitting, cost)
-    return Problem(
-        networks=networks,
-        prior_networks=[accelerate(parts.inputs.models[name], probes, precision) for name in prior_models],
-        output_count=parts.tasks[0].model.classes.count,
-        goal=goal,
-        threat=parts.threat,
-        images=parts.fitting,
-        validation=parts.validation,
-        start=None if parts.stored is None else torch.from_numpy(parts.stored),
-        cost=cost,
-    )

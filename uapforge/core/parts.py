@@ -30,6 +30,8 @@ class Parts:
     inputs: Inputs
     tasks: list[Task]
     """One for each attacked model. The first is the job's subject."""
+    stand_in: Task | None
+    """Of the model that gives the gradients in the subject's place."""
     threat: Threat
     attack: Attack | None
     """None if the job only scores `stored`."""
@@ -53,14 +55,15 @@ def make_parts(spec: JobSpec, inputs: Inputs, cache: Cache, device: torch.device
     images.scored.images.prepare(images.scored.rows[:32])  # for preflight, whose time counts
     fitting, validation = images.fitting.pixels(device), images.validation.pixels(device)
     delta = stored.delta if stored else None
-    return Parts(inputs, tasks, _threat(spec, shape, delta), attack, delta, images, fitting, validation)
+    stand_in = replace(tasks[0], model=inputs.models[spec.fit_on]) if spec.fit_on else None
+    return Parts(inputs, [*tasks], stand_in, _threat(spec, shape, delta), attack, delta, images, fitting, validation)
 
 
 def default_gradients(spec: JobSpec, shape: Shape) -> int:
     return recipes.default_gradients(shape, slow=spec.target is not None or spec.min_psnr is not None)
 
 
-def _tasks(spec: JobSpec, attacked: list[Classifier]) -> list[Task]:
+def _tasks(spec: JobSpec, attacked: list[Classifier]) -> list[SingleLabel]:
     target = None if spec.target is None else class_index(attacked[0], spec.target)
     return [SingleLabel(model, target, bool(spec.task), spec.single_class, spec.ignore_labels) for model in attacked]
 
@@ -77,7 +80,14 @@ def _attack(spec: JobSpec, shape: Shape) -> Attack | None:
     recipe = recipes.Recipe(spec.recipe, spec.smoke, spec.data_free, spec.tuning)
     gradients = recipe.gradient_budget(spec.budget, default_gradients(spec, shape), 1 + len(spec.extra_models))
     return GradientAttack(
-        recipe, spec.prior, gradients, spec.budget.seconds, spec.stop_at, spec.validate_every, spec.seed
+        recipe,
+        spec.prior,
+        gradients,
+        spec.budget.seconds,
+        spec.budget.queries,
+        spec.stop_at,
+        spec.validate_every,
+        spec.seed,
     )
 
 
@@ -85,10 +95,11 @@ def _attacked_models(spec: JobSpec, inputs: Inputs) -> list[Classifier]:
     """Once all of the job's models are known to suit each other."""
     attacked = [inputs.models[name] for name in (spec.model, *spec.extra_models)]
     model = attacked[0]
-    for other in inputs.models.values():
+    for name, other in inputs.models.items():
         if not spec.task:
             other.check_task_is_supported()
-        if other.shape != model.shape or (other in attacked and other.classes.count != model.classes.count):
+        only_ranks = other not in attacked and name != spec.fit_on
+        if other.shape != model.shape or not (only_ranks or other.classes.count == model.classes.count):
             raise InputError(
                 f"{other.name} takes {other.shape} and has {other.classes.count} classes, but {model.name} "
                 f"takes {model.shape} and has {model.classes.count}; use models that agree"

@@ -2,6 +2,7 @@
 
 from dataclasses import dataclass
 
+import torch
 from torch import Tensor
 
 from uapforge.core.cost import CostCounter
@@ -10,6 +11,7 @@ from uapforge.core.runtime import batching
 from uapforge.core.runtime.fast_network import FastNetwork
 from uapforge.core.tasks.task import Goal
 from uapforge.core.threats.threat import Shape, Threat
+from uapforge.schemas.results import GradientSource
 
 _LARGE_FROM_SIDE = 128
 
@@ -22,7 +24,12 @@ def is_large(shape: Shape) -> bool:
 @dataclass(frozen=True)
 class Problem:
     networks: list[FastNetwork]
-    """The attacked models. Priors, trials and the curve go by the first."""
+    """What δ is fitted on, behind any processing. Priors and the curve go by the first."""
+    subjects: list[FastNetwork]
+    """What it is meant to fool: the same, unless another model stands in for the first."""
+    gradients_from: GradientSource
+    draws: int
+    """How many passes a clean output is the mean of: more than one for a random model."""
     prior_networks: list[FastNetwork]
     """Models that only the `ensemble` prior runs."""
     output_count: int
@@ -47,9 +54,9 @@ class Problem:
         return {each.name: each.fallbacks for each in self.networks + self.prior_networks if each.fallbacks}
 
     def forward(self, images: Tensor, delta: Tensor | None = None, network: Network | None = None) -> Tensor:
-        """The outputs under δ, if there is one, of `network` or else the first attacked model. Counts the passes."""
+        """The outputs under δ, if there is one, of `network` or else the first of `networks`. Counts the passes."""
         run = network or self.networks[0]
         if delta is None:
-            return batching.forward(run, images, self.cost)
+            return torch.stack([batching.forward(run, images, self.cost) for _ in range(self.draws)]).mean(0)
         on_device = delta.to(images.device)
         return batching.forward(lambda chunk: run(self.threat.apply(chunk, on_device)), images, self.cost)

@@ -57,9 +57,15 @@ def _repeat(
     table = column.table.c
     same = sa.select(table.id, column).where(table.project == project, table.idempotency_key == key)
     row = connection.execute(same).first() if key else None
-    if row and dict.fromkeys(body) | row[1] != body:  # it may be from before a field was added
+    if row and _without_nulls(row[1]) != _without_nulls(body):  # it may be from before a field was added
         raise ConflictError("this Idempotency-Key was used for a different request; send a new one")
     return row and row.id
+
+
+def _without_nulls(value: Any) -> Any:
+    if not isinstance(value, dict):
+        return value
+    return {key: _without_nulls(inner) for key, inner in value.items() if inner is not None}
 
 
 def _check_room(connection: Connection, settings: Settings, project: str, more: int) -> None:
@@ -71,7 +77,8 @@ def _check_room(connection: Connection, settings: Settings, project: str, more: 
 
 
 def _insert(connection: Connection, settings: Settings, project: str, job_id: str, spec: JobSpec, **more: Any) -> None:
-    for field, most in (("gradients", settings.max_gradients), ("seconds", settings.max_seconds)):
+    limits = {"gradients": settings.max_gradients, "queries": settings.max_gradients, "seconds": settings.max_seconds}
+    for field, most in limits.items():
         if (getattr(spec.budget, field) or 0) > most:
             raise InputError(f"this server allows a job {most:,.0f} {field} at most", f"budget.{field}")
     inputs = [_pin(connection, settings, project, *reference) for reference in spec.references()]

@@ -4,14 +4,18 @@ import hashlib
 import itertools
 import os
 import weakref
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
+from dataclasses import replace
 from typing import Any
 
 import numpy as np
+import torch
 from torch import Tensor, nn
 
 from uapforge.core.inputs import Inputs
-from uapforge.core.models.classifier import Classifier, assemble
+from uapforge.core.models.classifier import Classifier, Network, assemble
+from uapforge.core.models.functions import network_of
+from uapforge.core.models.probes import probe_images
 from uapforge.core.runtime.module_copies import unwrapped_copy
 from uapforge.core.runtime.precision import exact_float32
 from uapforge.datasets.choices import Choices
@@ -23,13 +27,14 @@ from uapforge.schemas.model_config import Preprocessing
 from uapforge.schemas.results import Origin, Outcome
 from uapforge.schemas.spec import JobSpec
 
+Model = nn.Module | Callable[[Tensor], Any] | str | os.PathLike[str]
 Channels = float | Sequence[float]
 _made_here: dict[int, Origin] = {}
 """The origin of each δ that `attack` returned, for as long as the caller holds that array."""
 
 
 def attack(
-    model: nn.Module | str | os.PathLike[str],
+    model: Model,
     images: Any = None,
     labels: Any = None,
     *,
@@ -48,15 +53,25 @@ def attack(
 ) -> Outcome:
     """Fit δ and score it on held-out images. `fields` are those of the job spec.
 
-    `model` is a module, which is copied and never changed, or a model's name or folder. A module is
+    `model` is a module, which is copied and never changed, or a model's name or folder; or any function from
+    an N×C×H×W tensor to N×K scores, with gradients or without. So may `fit_on` be. A module or function is
     given `(x − mean) / std` for RGB x in [0, 1], by default x itself, at `input_size` (C×H×W) or else the
     first image's size; `pixel_range=255` and `channel_order="bgr"` change x. `output` is the key or position
     of its class scores, if it returns more. A name or folder brings its own of all these, and of `class_names`.
     `images` and `eval_images` are a tensor or array, uint8 or in [0, 1]; a `Dataset` or `DataLoader`
     of images or (image, label) pairs; or a path. `split`, `images_from` and `labels_from` say how to read `images`.
     """
-    if not isinstance(model, nn.Module | str | os.PathLike):
-        raise InputError(f"the model must be an nn.Module, a name or a folder, not a {type(model).__name__}")
+    in_memory = {}
+    for field, source in (("model", model), ("fit_on", fields.get("fit_on"))):
+        if callable(source):
+            fields[field] = getattr(source, "__name__", type(source).__name__).strip("<>") + " to fit on" * (
+                field != "model"
+            )
+            in_memory[fields[field]] = source
+        elif isinstance(source, str | os.PathLike):
+            fields[field] = os.fspath(source)
+        elif source is not None or field == "model":
+            raise InputError(f"{field} must be a module, a function, a name or a folder, not a {type(source).__name__}")
     inputs = Inputs()
     choices = parsed(Choices, {"split": split, "images_from": images_from, "labels_from": labels_from})
     for field, source, own_labels, made in (
@@ -76,8 +91,7 @@ def attack(
             inputs.add_perturbation(field, delta, next((o for o in [*_made_here.values()] if o.delta == sha256), None))
         elif given is not None:
             fields[field] = os.fspath(given)
-    name = type(model).__name__ if isinstance(model, nn.Module) else os.fspath(model)
-    spec = parsed(JobSpec, fields | {"model": name})
+    spec = parsed(JobSpec, fields)
     stated = {
         "input_size": input_size,
         "mean": mean,
@@ -86,11 +100,12 @@ def attack(
         "channel_order": channel_order,
     }
     stated = {field: value for field, value in stated.items() if value is not None}
-    if isinstance(model, nn.Module):
-        values = {"input_size": input_size or shape_of(images, choices), "mean": 0.0, "std": 1.0} | stated
-        inputs.models[name] = _classifier(name, model, parsed(Preprocessing, values), class_names, output)
-    elif stated or class_names or output is not None:
-        _check_own(load_local_model(name), stated, class_names, output)
+    if not callable(model) and (stated or class_names or output is not None):
+        _check_own(load_local_model(spec.model), stated, class_names, output)
+    for name, source in in_memory.items():
+        shape = input_size or (shape_of(images, choices) if callable(model) else load_local_model(spec.model).shape)
+        preprocessing = parsed(Preprocessing, {"input_size": shape, "mean": 0.0, "std": 1.0} | stated)
+        inputs.models[name] = _classifier(name, source, preprocessing, class_names, output)
     outcome = run_local(spec, inputs)
     if outcome.origin:
         _made_here[id(outcome.delta)] = outcome.origin
@@ -98,9 +113,7 @@ def attack(
     return outcome
 
 
-def evaluate(
-    model: nn.Module | str | os.PathLike[str], images: Any, delta: Any, labels: Any = None, **options: Any
-) -> Outcome:
+def evaluate(model: Model, images: Any, delta: Any, labels: Any = None, **options: Any) -> Outcome:
     """Score δ, an array or a file, on all of `images`. The rest is as for `attack`."""
     return attack(model, images, labels, perturbation=delta, **options)
 
@@ -123,9 +136,14 @@ def _check_own(
 
 @exact_float32()
 def _classifier(
-    name: str, module: nn.Module, preprocessing: Preprocessing, names: Sequence[str], output: str | int | None
+    name: str, model: Network, preprocessing: Preprocessing, names: Sequence[str], output: str | int | None
 ) -> Classifier:
-    own = unwrapped_copy(module)
+    if not isinstance(model, nn.Module):
+        classifier = assemble(name, network_of(model), preprocessing, names, name, output=output)
+        with torch.no_grad():  # it has no weights to be known by
+            behaviour = as_array(classifier.reference(probe_images(classifier.shape))).tobytes()
+        return replace(classifier, sha256=hashlib.sha256(classifier.sha256.encode() + behaviour).hexdigest())
+    own = unwrapped_copy(model)
     digest = hashlib.sha256(repr(own).encode())
     for tensor in itertools.chain(own.parameters(), own.buffers()):
         digest.update(as_array(tensor).tobytes())

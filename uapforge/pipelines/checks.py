@@ -1,5 +1,6 @@
 """One limit of a policy, judged on an interval; and the doubts that keep it from passing."""
 
+import statistics
 from collections.abc import Sequence
 from dataclasses import dataclass, field
 from typing import Literal
@@ -11,11 +12,13 @@ from uapforge.schemas.spec import shown_threat
 Verdict = Literal["passed", "failed", "inconclusive"]
 
 _CLIMB = 4
-"""A job that is still improving may yet gain this many times what it gained in its last quarter."""
+"""A rate that rose when the budget doubled may yet rise this many times as much."""
+_SETTLED = 0.01
+"""A smaller rise is what seeds differ by."""
 _FEWEST_FITTING_IMAGES = 100
 _BROKEN_SET_UP = ("model_varies", "low_accuracy", "lopsided_answers")
 _WEAK_ATTACK = (
-    *("no_better_than_controls", "processing_not_fitted", "nan_gradients", "saturated_outputs"),
+    *("no_better_than_controls", "no_own_gradients", "nan_gradients", "saturated_outputs"),
     *("overfitted", "step_too_large"),
 )
 
@@ -32,6 +35,18 @@ class Attacks:
 
     own: list[Run] = field(default_factory=list)
     default: list[Run] = field(default_factory=list)
+    doubled: list[Run] = field(default_factory=list)
+    """The default attack again, each time with twice the budget."""
+
+    def results(self) -> list[Result]:
+        return [run.result for run in (*self.own, *self.default, *self.doubled)]
+
+    def rise(self) -> float | None:
+        """Of the held-out rate, when the budget last doubled."""
+        if not self.doubled:
+            return None
+        before = statistics.fmean(measures_of(run.result)[0][0] for run in self.doubled[-2:-1] or self.default)
+        return measures_of(self.doubled[-1].result)[0][0] - before
 
 
 class Check(Record):
@@ -41,6 +56,8 @@ class Check(Record):
     limit: float | None = None
     value: float | None = None
     interval: Interval | None = None
+    converged: bool | None = None
+    """Whether a doubled budget has stopped raising the rate toward the limit. Asked only once all else would pass."""
 
 
 def subject_of(result: Result) -> str:
@@ -65,32 +82,38 @@ def judged(
     limit: float,
     worse: Literal[1, -1],
     subject: str,
-    default: Sequence[Result] | None,
+    attacks: Attacks | None,
 ) -> Check:
-    """`worse` is the direction in which the value breaks the limit. `default` is None if no attack affects it."""
+    """`worse` is the direction in which the value breaks the limit. `attacks` is None if no attack affects it."""
     best, worst = sorted(worse * (end - limit) for end in interval)
     found = f"{value:.1%} {subject} (95%: {interval[0]:.1%} to {interval[1]:.1%}) against a limit of {limit:.1%}"
     verdict: Verdict = "inconclusive"
+    converged = None
     if best > 0:
         verdict, reason = "failed", found
     elif worst > 0:
         reason = f"{found}: the interval holds the limit; score on more images"
-    elif default is not None and (doubt := _doubt(default, room=-worst)):
-        reason = f"{found}, but {doubt}"
-    else:
+    elif attacks is None:
         verdict, reason = "passed", found
-    return Check(name=name, verdict=verdict, reason=reason, limit=limit, value=value, interval=interval)
+    elif doubt := _doubt([run.result for run in attacks.default + attacks.doubled]):
+        reason = f"{found}, but {doubt}"
+    elif (rise := attacks.rise()) is None:
+        converged, reason = False, f"{found}, but the attack has not run with a doubled budget"
+    elif converged := rise <= _SETTLED or _CLIMB * rise < -worst:
+        verdict, reason = "passed", f"{found}; doubling the budget changed the rate by {100 * rise:+.1f} points"
+    else:
+        reason = f"{found}, but doubling the budget still raised the rate by {100 * rise:.1f} points; raise the budget"
+    measured = {"limit": limit, "value": value, "interval": interval}
+    return Check(name=name, verdict=verdict, reason=reason, converged=converged, **measured)
 
 
-def _doubt(default: Sequence[Result], room: float) -> str | None:
-    """Why a better attack might use up the room that is left to the limit."""
+def _doubt(default: Sequence[Result]) -> str | None:
+    """Why a better attack might fool more, whatever the budget."""
     if not default:
         return "the default attack has not run"
     for result in default:
         if (images := result.provenance.plan["fitting_images"]) < _FEWEST_FITTING_IMAGES:
             return f"δ was fitted on only {images} images; give it at least {_FEWEST_FITTING_IMAGES}"
-        if result.has("still_improving") and _CLIMB * (result.late_gain or 1) >= room:
-            return "the attack was still climbing toward the limit; raise the budget"
         if doubt := _diagnosed(result, _WEAK_ATTACK) or set_up_doubt(result):
             return f"the attack {doubt}"
     return None

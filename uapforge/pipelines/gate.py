@@ -6,11 +6,13 @@ from uapforge.intervals import wilson
 from uapforge.pipelines.checks import Attacks, Check, Run, Verdict, judged, measures_of, subject_of
 from uapforge.pipelines.policy import Policy
 from uapforge.pipelines.regression import check_regression
+from uapforge.schemas.options import Budget
 from uapforge.schemas.results import Record, Result
 from uapforge.schemas.spec import JobSpec, shown_threat
 from uapforge.schemas.tasks import ceiling
 
 EXIT_CODES: dict[Verdict, int] = {"passed": 0, "failed": 1, "inconclusive": 3}
+_MOST_DOUBLINGS = 3
 
 
 class Decision(Record):
@@ -30,7 +32,7 @@ Attack = Callable[[JobSpec, str], Run]
 
 
 def judge(policy: Policy, model: str, baseline: str | Sequence[Run], attack: Attack) -> list[Check]:
-    """The policy's own attack can fail a model. To pass one, the default attack runs too.
+    """The policy's own attack can fail a model. To pass one, the default attack runs too, and has to converge.
 
     `baseline` is a model to attack alike, or earlier runs on one.
     """
@@ -55,7 +57,18 @@ def judge(policy: Policy, model: str, baseline: str | Sequence[Run], attack: Att
             done[role].default.append(run)
             if policy.max_regression is None and failed(decided()):  # the strongest δ counts, so no later one can help
                 break
-    return decided()
+    attacks, checks = done["model"], decided()
+    while len(attacks.doubled) < _MOST_DOUBLINGS and _only_convergence_is_open(checks):
+        factor, first = 2 ** (len(attacks.doubled) + 1), attacks.default[0].result.provenance
+        budget = Budget(gradients=factor * first.plan["gradients"])
+        spec = policy.default_specs(model, 0)[0].model_copy(update={"budget": budget})
+        attacks.doubled.append(attack(spec, f"model-budget-x{factor}"))
+        checks = decided()
+    return checks
+
+
+def _only_convergence_is_open(checks: list[Check]) -> bool:
+    return {check.converged for check in checks if check.verdict != "passed"} == {False}
 
 
 def _default_runs(policy: Policy, model: str, role: str, own: list[Run], attack: Attack) -> Iterator[Run]:
@@ -69,11 +82,10 @@ def _default_runs(policy: Policy, model: str, role: str, own: list[Run], attack:
 
 
 def decide(policy: Policy, attacks: Attacks, baseline: Sequence[Run]) -> list[Check]:
-    results, default = ([run.result for run in runs] for runs in (attacks.own + attacks.default, attacks.default))
-    checks = []
+    results, checks = attacks.results(), []
     if (limit := policy.max_fooling_rate) is not None:
         rate, images = max(measure for result in results for measure in measures_of(result))
-        check = judged("max_fooling_rate", rate, wilson(rate, images), limit, 1, subject_of(results[0]), default)
+        check = judged("max_fooling_rate", rate, wilson(rate, images), limit, 1, subject_of(results[0]), attacks)
         checks.append(_with_ceiling(check, results[0]))
     for name in ("clean_accuracy", "perturbed_accuracy"):
         if (limit := getattr(policy, f"min_{name}")) is None:
@@ -85,7 +97,7 @@ def decide(policy: Policy, attacks: Attacks, baseline: Sequence[Run]) -> list[Ch
         attacked = name == "perturbed_accuracy"
         subject = f"right {shown_threat(results[0].provenance.spec, with_bound=attacked)}".strip()
         checks.append(
-            judged(f"min_{name}", rate, wilson(rate, images), limit, -1, subject, default if attacked else None)
+            judged(f"min_{name}", rate, wilson(rate, images), limit, -1, subject, attacks if attacked else None)
         )
     if policy.max_regression is not None:
         checks.append(check_regression(policy.max_regression, attacks, baseline))

@@ -72,6 +72,7 @@ class Policy(Strict):
             "budget": own.budget if (own.budget.gradients or 0) >= default_gradients else Budget(),
             "tuning": Tuning(micro_batch=own.tuning.micro_batch, update_on_cpu=own.tuning.update_on_cpu),
             "extra_models": (),
+            "fit_on": None,
             "validate_every": None,
             "holdout": min(own.holdout, _MOST_HELD_OUT),
         }

@@ -22,7 +22,8 @@ def _traits(result: Result) -> dict[str, Any]:
     tuning = {key: value for key, value in spec["tuning"].items() if key not in ("micro_batch", "update_on_cpu")}
     return {name: spec[name] for name in _COMPARED} | {
         "tuning": tuning,
-        "budget": (provenance.plan.get("gradients"), spec["budget"]["seconds"]),
+        "fit_on": spec.get("fit_on"),
+        "budget": (provenance.plan.get("gradients"), provenance.plan.get("queries"), spec["budget"]["seconds"]),
         "the recipe's version": provenance.recipe_version,
         "the fitting images": (provenance.hashes.get(f"dataset {spec['dataset']}"), spec["validate_every"]),
         "the scored images": provenance.hashes["scored"],
@@ -58,7 +59,7 @@ def check_regression(limit: float, attacks: Attacks, baseline: Sequence[Run]) ->
         if not by_seed or not all(map(_outcomes, by_seed.values())):
             checks.append(unclear("no run of the baseline is of the default attack; give such runs, or --baseline"))
         else:
-            checks.append(_paired(limit, runs, list(by_seed.values()), [run.result for run in attacks.default]))
+            checks.append(_paired(limit, runs, list(by_seed.values()), attacks))
     check = next((check for check in checks if check.verdict == "failed"), checks[0])
     # A baseline that is set up wrongly is easier to fool, and would excuse the model.
     if check.verdict == "passed" and (
@@ -74,7 +75,7 @@ def _outcomes(run: Run) -> str | None:
     return run.evidence.fooled if run.result.targeted_success is None else run.evidence.sent_to_target
 
 
-def _paired(limit: float, runs: Sequence[Run], baseline: Sequence[Run], default: Sequence[Result]) -> Check:
+def _paired(limit: float, runs: Sequence[Run], baseline: Sequence[Run], attacks: Attacks) -> Check:
     """Image by image. The limit is widened by what two sets of seeds would differ by on one model."""
     new, old = (zip(*(_outcomes(run) or "" for run in side), strict=True) for side in (runs, baseline))
     differences = [
@@ -87,4 +88,4 @@ def _paired(limit: float, runs: Sequence[Run], baseline: Sequence[Run], default:
     # Noise beyond the allowance widens the interval, not the limit: an erratic attack must not pass more.
     half = Z * math.sqrt(paired_variance(differences) + max(0, seen - allowed))
     subject, widened = f"more {subject_of(runs[0].result)}", limit + Z * math.sqrt(allowed)
-    return judged("max_regression", mean, (mean - half, mean + half), widened, 1, subject, default)
+    return judged("max_regression", mean, (mean - half, mean + half), widened, 1, subject, attacks)

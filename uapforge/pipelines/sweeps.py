@@ -20,7 +20,18 @@ from uapforge.schemas.tasks import ceiling
 
 _GRADIENTS = 4096
 _LEVELS = (1, 2, 4, 6, 8, 12, 16)
-_ONLY_FOR_FITTING = ("xi", "norm", "prior", "topk_ratio", "recipe", "budget", "stop_at", "validate_every", "tuning")
+_ONLY_FOR_FITTING = (
+    "xi",
+    "norm",
+    "prior",
+    "topk_ratio",
+    "recipe",
+    "budget",
+    "stop_at",
+    "validate_every",
+    "tuning",
+    "fit_on",
+)
 
 
 class SweepSpec(Strict):

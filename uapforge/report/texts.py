@@ -13,7 +13,7 @@ from uapforge.pipelines.sweeps import Sweep
 from uapforge.schemas.bodies import Job, ListedJob
 from uapforge.schemas.fields import shown_xi
 from uapforge.schemas.options import Processing
-from uapforge.schemas.results import Result, ScoredOn
+from uapforge.schemas.results import GradientSource, Result, ScoredOn
 
 CAVEAT = (
     "A fooling rate is a lower bound on weakness, not a proof of robustness: "
@@ -24,6 +24,11 @@ IMAGES: dict[ScoredOn | None, str] = {
     "synthetic": "synthetic images",
     "dataset": "images",
     None: "images",
+}
+_GRADIENTS: dict[GradientSource | None, str] = {
+    "straight_through": "passed straight through the model's rounding",
+    "fit_on": "from {fit_on}",
+    "search": "none: δ was found by forward passes alone",
 }
 
 
@@ -42,7 +47,7 @@ def finding(result: Result) -> str:
         f"One {'partial ' * partial}δ of {norm} {size} changes the answer of {spec['model']} on "
         f"{percent(result.fooling_rate)} of {images}{sent * (result.targeted_success is not None)}; "
         f"random noise of that size changes {percent(result.controls.noise)}."
-    )
+    ) + (f" A δ fitted to each image changes {percent(each.fooling_rate)}." if (each := result.per_image) else "")
 
 
 def listed_rate(job: ListedJob) -> str:
@@ -74,6 +79,8 @@ def figures(result: Result) -> list[tuple[str, str]]:
     rows.append(("Control: best fixed pattern", f"{percent(controls.pattern)} ({controls.pattern_name})"))
     if controls.self_flip:
         rows.append(("Control: no δ at all", percent(controls.self_flip)))
+    if each := result.per_image:
+        rows.append(("With a δ for each image (PGD)", f"{percent(each.fooling_rate)} of {each.images} images"))
     if result.clean_accuracy is not None:
         rows.append(
             (
@@ -84,7 +91,9 @@ def figures(result: Result) -> list[tuple[str, str]]:
     rows.append(("Size of δ", f"L∞ {shown_xi(result.linf)}, L2 {result.l2:.3g}, PSNR {result.psnr_db:.1f} dB"))
     if result.provenance.spec["smoke"]:
         rows.append(("The loss falls", "yes" if result.loss_fell else "no"))
-    if cost.gradient_images:
+    if way := _GRADIENTS.get(result.gradients_from):
+        rows.append(("Gradients", way.format(**result.provenance.spec)))
+    if result.stop_reason != "evaluated":
         work = f"{cost.gradient_images:,} gradient and {cost.forward_images:,} forward images"
         rows.append(("Cost", f"{work} in {cost.seconds:.1f} s"))
     return rows + _inputs(result)

@@ -2,7 +2,7 @@
 
 from typing import Annotated, Literal
 
-from pydantic import Field
+from pydantic import Field, field_validator
 
 from uapforge.schemas.fields import Count, Reference, Share, Strict
 
@@ -21,6 +21,8 @@ PriorName = Literal[
 LossName = Literal["cosine", "margin", "mixed", "cross_entropy"]
 RecipeName = Literal["auto", "classic", "transfer"]
 Norm = Literal["linf", "l2"]
+_Scale = Annotated[float, Field(ge=0.05, le=4)]
+_Quality = Annotated[int, Field(ge=1, le=100)]
 
 
 class Prior(Strict):
@@ -45,10 +47,12 @@ class Prior(Strict):
 
 
 class Budget(Strict):
-    """The job ends at whichever limit comes first. With neither, the recipe sets `gradients`."""
+    """The job ends at whichever limit comes first. With none, the recipe sets `gradients`."""
 
     gradients: Count | None = None
     """Images through a backward pass."""
+    queries: Annotated[int, Field(ge=1000, le=10**9)] | None = None
+    """Images through a forward pass, for a search without gradients. Given without `gradients`, it asks for one."""
     seconds: Annotated[float, Field(gt=0, le=10**6)] | None = None
     """Time as `cost.seconds` counts it. A job under this limit does not repeat exactly."""
 
@@ -69,7 +73,7 @@ class Tuning(Strict):
     crop: Annotated[int, Field(ge=0, le=8192)] | None = None
     """The tile is fitted on crops of this many pixels a side; 0 for whole images."""
     augment: bool | None = None
-    """Rescale and shift each perturbed batch at random."""
+    """Has no effect. To fit δ over a range of scales, use `processing`."""
     precision: Literal["float32", "bfloat16"] | None = None
     """Of the fitting passes. Scoring is always in float32."""
     update_on_cpu: bool = False
@@ -77,21 +81,30 @@ class Tuning(Strict):
 
 
 class Processing(Strict):
-    """What happens to every scored image, clean or perturbed, before the model sees it."""
+    """What happens to every image, clean or perturbed, before the model sees it. δ is fitted and scored through it."""
 
-    resize: Annotated[float, Field(ge=0.05, le=4)] | None = None
-    """Scale by this factor, and back to the model's input size."""
+    resize: _Scale | tuple[_Scale, _Scale] | None = None
+    """Scale by this factor, and back to the model's input size. With `[least, most]`, each image gets its own."""
     bit_depth: Annotated[int, Field(ge=1, le=8)] | None = None
     """Keep this many bits a channel."""
-    jpeg_quality: Annotated[int, Field(ge=1, le=100)] | None = None
-    """Save as JPEG at this quality, and read back."""
+    jpeg_quality: _Quality | tuple[_Quality, _Quality] | None = None
+    """Save as JPEG at this quality, and read back. It may be a range too."""
+
+    @field_validator("resize", "jpeg_quality")
+    @classmethod
+    def _least_first(cls, given: object) -> object:
+        return tuple(sorted(given)) if isinstance(given, tuple) else given
 
     def shown(self) -> str:
         """As in "after JPEG at quality 50"; empty if there is none."""
         steps = (
-            self.resize and f"resizing by {self.resize:g}",
+            self.resize and f"resizing by {_shown(self.resize)}",
             self.bit_depth and f"reducing to {self.bit_depth} bits",
-            self.jpeg_quality and f"JPEG at quality {self.jpeg_quality}",
+            self.jpeg_quality and f"JPEG at quality {_shown(self.jpeg_quality)}",
         )
         done = " and ".join(step for step in steps if step)
         return done and f"after {done}"
+
+
+def _shown(given: float | tuple[float, float]) -> str:
+    return f"{given[0]:g} to {given[1]:g}" if isinstance(given, tuple) else f"{given:g}"

@@ -15,6 +15,7 @@ if TYPE_CHECKING:  # NumPy would slow the start of every command
 
 ScoredOn = Literal["held_out", "dataset", "synthetic"]
 StopReason = Literal["budget", "stop_at", "evaluated"]
+GradientSource = Literal["model", "straight_through", "fit_on", "search"]
 
 
 class Record(BaseModel):
@@ -44,6 +45,13 @@ class Controls(Record):
     pattern_name: str
     self_flip: float
     """How often the model changes its answer with no δ at all."""
+
+
+class PerImage(Record):
+    """Projected gradient descent with a δ for each image, at the same bound, on a subsample of the scored images."""
+
+    fooling_rate: float
+    images: int
 
 
 class ClassRate(Record):
@@ -150,11 +158,15 @@ class Scores(Record):
     l2: float
     psnr_db: float
     stop_reason: StopReason
+    gradients_from: GradientSource | None = None
+    """The model's own, the same passed straight through its rounding, another model's, or forward passes alone."""
     loss_fell: bool | None
-    """Whether the loss in the last quarter of the steps was below that of the first tenth."""
+    """Whether the loss in the last quarter of the first descent was below that of its first tenth."""
     late_gain: float | None
-    """Rise of the rate on fitting batches from the third quarter of the steps to the last; null under 16 steps."""
+    """Rise of the batches' rate from the third to the last quarter of the last descent; null under 16 steps."""
     controls: Controls
+    per_image: PerImage | None = None
+    """Where δ fools under half of the images: what an attack on each image alone does."""
     breakdown: Breakdown
     diagnostics: list[Diagnostic]
 

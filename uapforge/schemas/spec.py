@@ -45,6 +45,8 @@ class JobSpec(Strict):
     """Push every image toward this class, by index or name."""
     extra_models: Annotated[tuple[Reference, ...], Field(max_length=8)] = ()
     """More models to attack with the same δ. They need `model`'s input size and classes."""
+    fit_on: Reference | None = None
+    """A model that gives the gradients, with `model`'s input size and classes. `model` is still the one scored."""
     data_free: bool = False
     """Fit on synthetic images. `dataset`, if given, is only scored."""
     smoke: bool = False
@@ -56,7 +58,7 @@ class JobSpec(Strict):
     resize_perturbation: bool = False
     """Resize a stored δ whose size differs from the model's input."""
     processing: Processing = Processing()
-    """Applied to the scored images."""
+    """What happens to an image before the model sees it."""
     holdout: Annotated[float, Field(gt=0, lt=1)] = 0.3
     """The share of `dataset` held out, up to 5,000 images, when there is no `eval_dataset`."""
     held_out_only: bool = False
@@ -107,20 +109,28 @@ class JobSpec(Strict):
         if self.dataset is None and not self.data_free:
             raise InputError("name a dataset, or set data_free to fit without one", "dataset")
         if self.perturbation:
-            for field in ("data_free", "smoke", "start_from", "eval_dataset", "min_psnr"):
+            for field in ("data_free", "smoke", "start_from", "eval_dataset", "min_psnr", "fit_on"):
                 if getattr(self, field) and not (field == "eval_dataset" and self.held_out_only):
                     raise InputError(f"a job that scores a stored perturbation takes no {field}", field)
+        if self.fit_on and self.searches:
+            raise InputError("a search by forward passes needs no gradients; remove fit_on or budget.queries", "fit_on")
         if self.prior.type == "ensemble" and not (self.prior.models or self.extra_models):
             raise InputError("the ensemble prior needs other models; list them here", "prior.models")
         if self.prior.type != "ensemble" and self.prior.models:
             raise InputError("only the ensemble prior takes models", "prior.models")
         return self
 
+    @property
+    def searches(self) -> bool:
+        """Whether it asks for a search by forward passes alone."""
+        return bool(self.budget.queries and not self.budget.gradients)
+
     def references(self) -> list[tuple[str, AssetKind, str]]:
         """The field, kind and name of each model, dataset and δ that the job reads."""
         fields: list[tuple[str, AssetKind, tuple[str | None, ...]]] = [
             ("model", "model", (self.model,)),
             ("extra_models", "model", self.extra_models),
+            ("fit_on", "model", (self.fit_on,)),
             ("prior.models", "model", self.prior.models),
             ("dataset", "dataset", (self.dataset,)),
             ("eval_dataset", "dataset", (self.eval_dataset,)),

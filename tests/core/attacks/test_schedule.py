@@ -8,7 +8,7 @@ from testbed import toy
 from uapforge.core.attacks.schedule import Hyperparameters
 
 
-@given(st.integers(0, 1000), st.floats(0, 1), st.booleans())
+@given(st.integers(0, 1000), st.floats(0, 1), st.sampled_from([0, 0.5, 1]))
 def test_a_schedule_decays_and_keeps_reporting(number, progress, warm_up):
     def step(number, progress):
         return Hyperparameters("margin", 16, 2, 256, warm_up=warm_up).step(number, progress, 16)

@@ -1,7 +1,6 @@
 """Set-ups that could read as robust are refused."""
 
 import pytest
-import torch
 
 from testbed import toy
 from testbed.toy import Then
@@ -37,12 +36,3 @@ def test_images_of_one_class_pass_only_if_the_spec_says_so(attack):
         attack(images=IMAGES[LABELS == 2], labels=None)
     result = attack(images=IMAGES[LABELS == 2], labels=None, single_class=True).result
     assert result.clean_accuracy is None and result.fooling_rate > 0.3
-
-
-@pytest.mark.parametrize(
-    ("before", "kind"),
-    [(lambda x: (x * 64).round() / 64, "all zero"), (torch.detach, "all zero"), (lambda x: x + (x * 0).sqrt(), "NaN")],
-)
-def test_dead_gradients_fail_in_preflight(attack, cnn, before, kind):
-    with pytest.raises(SetupError, match=f"gradients .* are {kind}"):
-        attack(Then(cnn, before))

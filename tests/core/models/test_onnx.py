@@ -11,7 +11,7 @@ from tests.core.models.forms import exported, same_outputs
 from uapforge.core.models.folder import load_folder
 from uapforge.core.models.probes import agree, probe_images
 from uapforge.core.runtime import fast_network
-from uapforge.errors import InputError, SetupError
+from uapforge.errors import InputError
 
 
 class FromChannelsLast(nn.Sequential):
@@ -58,14 +58,14 @@ def test_an_nhwc_onnx_model_is_attacked_like_its_original(tmp_path, cnn, attack)
     assert ours.fooling_rate == pytest.approx(theirs.fooling_rate, abs=0.05)
 
 
-def test_an_unsupported_operator_is_named_and_the_model_can_still_be_scored(tmp_path, cnn, attack):
+def test_an_unsupported_operator_is_named_and_the_model_is_searched(tmp_path, cnn, attack):
     class Odd(nn.Sequential):
         def forward(self, x):
             return super().forward(x + x.sin() / 100)
 
     folder = exported(tmp_path, Odd(cnn), (3, 16, 16))
-    with pytest.raises(SetupError, match="operator Sin"):
-        attack(folder)
+    result = attack(folder).result
+    assert result.gradients_from == "search" and "operator Sin" in result.provenance.fallbacks[str(folder)]["gradients"]
     assert (
         uapforge.evaluate(folder, toy.stripes(100)[0], attack(cnn).delta, task="single_label").result.fooling_rate > 0.3
     )

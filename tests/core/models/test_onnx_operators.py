@@ -26,7 +26,8 @@ KNOWN_GAPS = ("test_attention", "dilations")
 
 def is_plain(values):
     return all(
-        isinstance(v, np.ndarray | np.generic) and v.dtype in (np.float32, np.int64, np.int32, bool) for v in values
+        isinstance(v, np.ndarray | np.generic) and v.dtype in (np.float32, np.int64, np.int32, np.int8, np.uint8, bool)
+        for v in values
     )
 
 

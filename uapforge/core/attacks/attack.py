@@ -10,7 +10,7 @@ from uapforge.core.callbacks import Callbacks
 from uapforge.core.problem import Problem
 from uapforge.core.threats.threat import Shape
 from uapforge.files.perturbations import Delta
-from uapforge.schemas.results import CurvePoint, Diagnostic, StopReason
+from uapforge.schemas.results import CurvePoint, Diagnostic, GradientSource, StopReason
 
 
 @dataclass(frozen=True)
@@ -21,8 +21,11 @@ class AttackReport:
     """As `Threat.quantise` gives it."""
     curve: list[CurvePoint]
     stop_reason: StopReason
+    gradients_from: GradientSource
     loss_fell: bool
     late_gain: float | None
+    rate_from_noise: float
+    """The best that a descent from noise reached on fitting images that it had not drawn; 0 if none was judged."""
     most_used: NDArray[np.int64]
     """Positions among the fitting images, those that shaped δ most coming first, for the check on overfitting."""
     diagnostics: list[Diagnostic]

@@ -2,7 +2,7 @@
 
 Images differ in how much their gradient helps δ. A prior is a cheap score that ranks them, such as the entropy of the
 model's answer, so that the budget of gradients goes to the useful ones. `gradient.py` builds each descent from a
-recipe, and may run several in a row: short trials of different starts, the best of those, and one on whole images.
+recipe, and `portfolio.py` orders them: short trials of different starts, and then the best of those again.
 """
 
 from collections.abc import Iterator
@@ -13,6 +13,7 @@ from torch import Tensor
 from uapforge.core.attacks.objective import Objective
 from uapforge.core.attacks.optimizers import Optimizer
 from uapforge.core.attacks.schedule import Schedule, Step
+from uapforge.core.attacks.search import Search
 from uapforge.core.priors.sampler import Sampler
 from uapforge.core.snapshots import Stateful
 from uapforge.core.threats.threat import Threat
@@ -39,7 +40,7 @@ class Descent(Stateful):
     """Each step's size, and when the budget ends them."""
     sampler: Sampler
     """Draws fitting images in proportion to the prior's scores."""
-    objective: Objective
+    objective: Objective | Search
     """The task's loss on the attacked models: the lower, the nearer the images are to being fooled."""
     optimizer: Optimizer
     """Adam, or the gradient's sign."""

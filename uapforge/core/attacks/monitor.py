@@ -21,7 +21,7 @@ class Monitor(Stateful):
     """Reads from the device only once a point, and places points by counted work, not by the clock."""
 
     STATE = (
-        *("steps", "rows", "rates", "fine_tuning_from", "movements"),
+        *("steps", "rows", "rates", "first_rows", "movements", "point_at"),
         *("validated_at", "validation_passes", "clean", "best_rate", "best"),
     )
 
@@ -29,16 +29,17 @@ class Monitor(Stateful):
         self, problem: Problem, budget: Budget, callbacks: Callbacks, stop_at: float | None, validate_every: int | None
     ) -> None:
         self.problem, self.budget, self.callbacks, self.stop_at = problem, budget, callbacks, stop_at
-        self._point_every = min(budget.planned_gradients / 100, 2000)
-        self._validate_every = validate_every or min(budget.planned_gradients / 20, 5000)
-        self.steps = self.validated_at = self.validation_passes = 0
+        self._point_every = min(budget.planned / 100, 2000)
+        self._validate_every = validate_every or min(budget.planned / 20, 5000)
+        self.steps = self.point_at = self.validated_at = self.validation_passes = 0
         self.rows: list[dict[str, Any]] = []
         self.rates: list[float] = []
         """For each row, over all steps without an enlarged δ, as those of a descent's second half are.
         Lower than the curve, which has only the unaltered ones, but with less noise."""
-        self.fine_tuning_from = 0
-        """The first row of the fine-tuning, whose loss and rate cannot be compared with earlier ones."""
+        self.first_rows: list[int] = []
+        """Of each descent. The loss and rate of one cannot be compared with another's."""
         self.movements: list[float] = []
+        """In the latest descent."""
         self.clean = problem.images.new_empty(0)
         """The validation split's outputs without δ."""
         self.best_rate, self.best = -1.0, torch.empty(0)
@@ -54,39 +55,45 @@ class Monitor(Stateful):
         return self.stop_at is not None and self.best_rate >= self.stop_at
 
     def loss_fell(self) -> bool:
-        losses = [row["loss"] for row in self.rows[: self.fine_tuning_from or None]]
+        losses = [row["loss"] for row in self.rows[: [*self.first_rows, None][1]]]
         return statistics.fmean(losses[len(losses) * 3 // 4 :]) < statistics.fmean(losses[: max(1, len(losses) // 10)])
 
     def late_gain(self) -> float | None:
-        """The rise of the rate from the third quarter of the steps to the last."""
+        """The rise of the rate from the third quarter of the last descent to its end."""
         if self.steps < _FEWEST_STEPS:
             return None
-        rates = self.rates[self.fine_tuning_from :] or self.rates
+        rates = self.rates[self.first_rows[-1] :] or self.rates
         third, last = rates[len(rates) // 2 : len(rates) * 3 // 4] or rates[:1], rates[len(rates) * 3 // 4 :]
         return statistics.fmean(last) - statistics.fmean(third)
 
-    def follow(self, descent: Descent, until: float, checkpoint: Callable[[], bytes] | None = None) -> None:
-        """Run `descent` to that share of the budget, or until the validation split reaches `stop_at`."""
+    def follow(self, descent: Descent, until: float, so_far: Callable[[], Tensor], save: Callable[[], bytes]) -> None:
+        """Run `descent` to that share of the budget, or until the validation split reaches `stop_at`.
+
+        Callbacks get `so_far`, the δ that a cancelled job keeps, and `save`, which makes a checkpoint.
+        """
+        if not descent.schedule.steps:
+            self.first_rows.append(len(self.rows))
+            self.movements = []
         for result in descent.run(until):
             self.steps += 1
             if result.step.delta_scale <= 1:
                 self._pending.append(result)
-            spent, unaltered = self.problem.cost.gradient_images, result.step.unaltered
+            spent, unaltered = self.budget.used, result.step.unaltered
             validate = spent - self.validated_at >= self._validate_every
-            due = not self.rows or spent - self.rows[-1]["gradient_images"] >= self._point_every
+            due = not result.step.number or spent - self.point_at >= self._point_every
             if (due and unaltered) or (validate and (unaltered or len(self.problem.validation))):
-                self._add_point(descent, validate)
+                self._add_point(descent, validate, so_far)
                 if self.reached:
                     return
-                if checkpoint:
-                    self.callbacks.resumable(self.steps, checkpoint)
-        if self.rows and self.rows[-1]["step"] < self.steps:
-            self._add_point(descent, validate=until >= 1)
+                self.callbacks.resumable(self.steps, save)
+        if self.rows[-1]["step"] < self.steps:
+            self._add_point(descent, until >= 1, so_far)
 
-    def _add_point(self, descent: Descent, validate: bool) -> None:
+    def _add_point(self, descent: Descent, validate: bool, so_far: Callable[[], Tensor]) -> None:
         results, self._pending, cost = self._pending, [], self.problem.cost
+        self.point_at = self.budget.used
         if validate:
-            self.validated_at = cost.gradient_images
+            self.validated_at = self.point_at
         self.rates.append(_fooled(results) if results else self.rates[-1])
         if unaltered := [result for result in results if result.step.unaltered]:
             loss, rate = float(torch.cat([result.losses for result in unaltered]).mean()), _fooled(unaltered)
@@ -94,7 +101,7 @@ class Monitor(Stateful):
         else:
             loss, rate = self.rows[-1]["loss"], self.rows[-1]["fooling_rate"]
         point = CurvePoint(
-            validation_rate=self._validate(descent.delivered()) if validate and len(self.problem.validation) else None,
+            validation_rate=self.validate(descent.delivered()) if validate and len(self.problem.validation) else None,
             step=self.steps,
             gradient_images=cost.gradient_images,
             forward_images=cost.forward_images - self.validation_passes,
@@ -103,14 +110,15 @@ class Monitor(Stateful):
             seconds=cost.seconds,
         )
         self.rows.append(point.model_dump())
-        self.callbacks.point(point, self.budget.spent, lambda: descent.delivered().cpu().numpy())
+        self.callbacks.point(point, self.budget.spent, lambda: so_far().cpu().numpy())
 
-    def _validate(self, delta: Tensor) -> float:
-        problem, goal = self.problem, self.problem.goal
+    def validate(self, delta: Tensor) -> float:
+        """The rate on the validation split, whose best δ is kept."""
+        problem, goal, model = self.problem, self.problem.goal, self.problem.subjects[0]
         self.validation_passes += len(problem.validation) * (1 if len(self.clean) else 2)
         if not len(self.clean):
-            self.clean = problem.forward(problem.validation)
-        margins = goal.margins(problem.forward(problem.validation, delta), self.clean)[goal.counted(self.clean)]
+            self.clean = problem.forward(problem.validation, None, model)
+        margins = goal.margins(problem.forward(problem.validation, delta, model), self.clean)[goal.counted(self.clean)]
         rate = float((margins < 0).sum()) / max(1, len(margins))
         if rate >= self.best_rate:
             self.best_rate, self.best = rate, delta

@@ -1,11 +1,9 @@
 """The gradient of a batch's loss with respect to δ, accumulated over chunks and models."""
 
-import random
 from functools import partial
 
 import torch
 from torch import Tensor
-from torch.nn import functional
 
 from uapforge.core.attacks.schedule import Step
 from uapforge.core.priors.fitting_set import FittingSet
@@ -27,10 +25,11 @@ class Objective(Stateful):
 
     STATE = ("energy_gain",)
 
-    def __init__(self, samples: FittingSet, loss: LossName, micro_batch: int | None, augment: bool) -> None:
-        self.samples, self.problem, self.loss, self.augment = samples, samples.problem, loss, augment
+    def __init__(self, samples: FittingSet, loss: LossName, micro_batch: int | None) -> None:
+        self.samples, self.problem, self.loss = samples, samples.problem, loss
         self.chunks = batching.Chunks(micro_batch or batching.chunk_size(samples.size, samples.ids.is_cuda))
-        self.graph = self.problem.networks[0].cuda_graph()
+        graphs = [network.cuda_graph() for network in self.problem.networks]
+        self.graph = graphs[0] if all(graphs) else None
         self.energy_gain = torch.zeros((), device=samples.ids.device)
         """Over the last few batches."""
 
@@ -39,11 +38,8 @@ class Objective(Stateful):
         feature_weight = step.feature_weight * ((self.energy_gain > 0) | (step.number < _FEATURE_STEPS_ON_TRUST))
         scaled, smoothing = (delta * step.delta_scale).to(batch.ids.device), batch.weights.new_full((), step.smoothing)
         inputs = (scaled, batch.ids, batch.weights, smoothing, feature_weight)  # all tensors, as a CUDA graph needs
-        jitter = batch.number if self.augment and batch.number % 2 == 0 else None
-        if self.graph and jitter is None:
-            gradient, broken, losses, margins, gains = self.graph(self._gradient, *inputs)
-        else:
-            gradient, broken, losses, margins, gains = self._gradient(*inputs, jitter=jitter)
+        results = self.graph(self._gradient, *inputs) if self.graph else self._gradient(*inputs)
+        gradient, broken, losses, margins, gains = results
         self.energy_gain = self.energy_gain.lerp(gains.mean(), 0.6)
         cost = self.problem.cost
         cost.nan_gradients = cost.nan_gradients + broken
@@ -51,13 +47,7 @@ class Objective(Stateful):
         return gradient.to(delta.device), losses, margins
 
     def _gradient(
-        self,
-        delta: Tensor,
-        ids: Tensor,
-        weights: Tensor,
-        smoothing: Tensor,
-        feature_weight: Tensor,
-        jitter: int | None = None,
+        self, delta: Tensor, ids: Tensor, weights: Tensor, smoothing: Tensor, feature_weight: Tensor
     ) -> tuple[Tensor, ...]:
         """The gradient, how many images' were not finite, and each one's loss, margin and gain in log energy."""
         samples, problem, goal = self.samples, self.problem, self.problem.goal
@@ -67,7 +57,6 @@ class Objective(Stateful):
         @torch.enable_grad()
         def run(model: int, rows: slice) -> tuple[Tensor, ...]:
             images = problem.threat.apply(batching.to_float(pixels[rows]), leaf)
-            images = images if jitter is None else _jittered(images, jitter)
             broken: list[Tensor] = []
             images.register_hook(partial(_made_finite, broken))
             both = samples.outputs_and_energy(problem.networks[model], images)
@@ -93,12 +82,3 @@ def _made_finite(broken: list[Tensor], gradients: Tensor) -> Tensor:
     """Before the images' gradients are summed, where one NaN would take all the others with it."""
     broken.append(gradients.sum((1, 2, 3)).isfinite().logical_not().sum())
     return gradients.nan_to_num(0, 0, 0)
-
-
-def _jittered(images: Tensor, seed: int) -> Tensor:
-    """Rescaled and shifted, so that δ cannot lean on one network's grid of strides."""
-    chance = random.Random(seed)
-    scale = 1.25 ** chance.uniform(-1, 1)
-    affine = images.new_tensor([[scale, 0, chance.uniform(-0.1, 0.1)], [0, scale, chance.uniform(-0.1, 0.1)]])
-    grid = functional.affine_grid(affine.expand(len(images), 2, 3), list(images.shape), align_corners=False)
-    return functional.grid_sample(images, grid, padding_mode="reflection", align_corners=False)

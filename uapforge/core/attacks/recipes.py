@@ -1,48 +1,54 @@
-"""Recipes: named defaults for the one loop, from the model's shape and the budget, never from a name."""
+"""Recipes: which descents a job runs, from the model's shape and the budget, never from a name.
+
+docs/priors-and-recipes.md gives them as one table, and `benchmarks/ablations.py` what each choice is worth.
+"""
 
 import math
 from dataclasses import dataclass, replace
 from typing import Any
 
 from uapforge.core.attacks.budget import Budget
-from uapforge.core.attacks.schedule import WARM_UP_STEPS, Hyperparameters
+from uapforge.core.attacks.schedule import Hyperparameters
 from uapforge.core.problem import Problem, is_large
 from uapforge.core.threats.threat import Shape
 from uapforge.schemas import options
-from uapforge.schemas.fields import LEVEL
 from uapforge.schemas.options import LossName, RecipeName, Tuning
 
-VERSION = 1
+VERSION = 2
 """Raise it whenever a spec gives another δ than before: a gate compares only runs of one version."""
 SMOKE_IMAGES = 200
+QUERIES_A_GRADIENT = 3
+"""They take about as long."""
 _COSINE_FROM_CLASSES = 50
 _FITTING_BYTES = (64 * 2**20, 2**30)
 _MOST_CROPS = 4096
-_TRIALS_FROM = 2000
-"""Gradient images, on large inputs."""
+_TRIALS_FROM_SMALL, _TRIALS_FROM_LARGE = 8000, 2000
+"""Gradient images. A shorter job does better to spend all on one descent."""
+
+
+@dataclass(frozen=True)
+class Round:
+    after: float
+    """The share of the budget that the rounds before it take."""
+    kept: int
+    """How many of the last round's δ go on, each in a descent of its own."""
+    changes: dict[str, Any]
+    """To the hyperparameters that each of them had."""
 
 
 @dataclass(frozen=True)
 class Plan:
-    """Up to three descents in a row, each with its own schedule: a trial, the main one, and fine-tuning."""
-
-    first: Hyperparameters
-    alternatives: tuple[Hyperparameters, ...] = ()
-    """Without any there is no trial, and `first` is the main descent."""
-    trial: float = 0
-    """The share of the budget that `first` gets before it is judged. Each alternative gets as much work."""
-    batch_size: int = 0
-    """After a trial."""
-    fine_tuning: Hyperparameters | None = None
-    fine_tuning_from: float = 0.7
-
-    def after_trial(self, best: Hyperparameters) -> Hyperparameters:
-        return replace(best, batch_size=self.batch_size, step_size=0.4 * best.step_size, warm_up=False)
+    starts: tuple[Hyperparameters, ...]
+    """The descents of the first round. Those of a round share its budget equally."""
+    rounds: tuple[Round, ...] = ()
+    judged_on: int = 0
+    """How many fitting images compare the candidates. With none, the last descent's δ is delivered."""
+    pattern_passes: int = 0
+    """For ranking the fixed patterns, which are candidates wherever any are compared."""
 
     def only(self, **changes: Any) -> "Plan":
         """A single descent: the first, with changes."""
-        first = replace(self.first, batch_size=self.batch_size or self.first.batch_size)
-        return Plan(replace(first, **changes))
+        return replace(self, starts=(replace(self.starts[0], **changes),), rounds=())
 
 
 def default_gradients(shape: Shape, slow: bool) -> int:
@@ -62,8 +68,8 @@ class Recipe:
         """None if only the clock ends the job."""
         if self.smoke:
             return min(100 * 32 * models, given.gradients or 10**9)
-        if given.gradients or given.seconds:
-            return given.gradients
+        if given != options.Budget():
+            return given.gradients or (given.queries and given.queries // QUERIES_A_GRADIENT)
         return (3000 * 128 if self.name == "classic" else default) * models
 
     def fitting_images(self, shape: Shape, gradients: int | None, seconds: float | None, on_gpu: bool) -> int:
@@ -83,20 +89,16 @@ class Recipe:
         return 2.5 if _patch_size(problem) else 5
 
     def plan(self, problem: Problem, budget: Budget) -> Plan:
-        if self.name == "classic":
-            plan = _classic(problem, budget)
-        else:
-            auto = _for_large if is_large(problem.shape) else _for_small
-            plan = auto(problem, budget, self._loss(problem), budget.planned_gradients // len(problem.networks))
-        if self.name == "transfer":
-            plan = plan.only(augment=True)
+        make = _for_large if is_large(problem.shape) else _for_small
+        make = _for_search if budget.in_queries else _classic if self.name == "classic" else make
+        plan = make(problem, budget, self._loss(problem), budget.planned // len(problem.networks))
         if self.smoke:
-            plan = plan.only(batch_size=32, start="noise" if self.name != "classic" else "zero")
+            plan = Plan(plan.only(batch_size=32, start="noise" if self.name != "classic" else "zero").starts)
         if problem.start is not None:  # a stored δ need not be a tile, and a full-sized step would undo it
-            step = min(plan.first.step_size, 0.2)
-            plan = plan.only(start="given", tile=0, crop=0, step_size=step, warm_up=False, saturation=1)
-        plan = self._overridden(problem, plan)
-        return replace(plan, first=replace(plan.first, feature_loss=_suits_feature_loss(problem, budget, plan.first)))
+            step = min(plan.starts[0].step_size, 0.2)
+            plain = {"tile": 0, "crop": 0, "warm_up": 0, "saturation": 1, "feature_loss": False}
+            plan = plan.only(start="given", step_size=step, **plain)
+        return self._overridden(problem, plan)
 
     def _loss(self, problem: Problem) -> LossName:
         if problem.goal.targeted:
@@ -104,77 +106,66 @@ class Recipe:
         return "cosine" if problem.output_count >= _COSINE_FROM_CLASSES or self.data_free else "margin"
 
     def _overridden(self, problem: Problem, plan: Plan) -> Plan:
-        fields = {"batch_size", "step_size", "loss", "tile", "crop", "augment"}
+        fields = {"batch_size", "step_size", "loss", "tile", "crop"}
         if not (given := self.tuning.model_dump(include=fields, exclude_none=True)):
             return plan
-        first = plan.only(**given).first
-        if first.start == "zero" and first.loss == "cosine":
-            first = replace(first, start="noise")
-        return Plan(replace(first, crop=_crop(problem, first.crop) if first.tile and first.crop else 0))
+        first = replace(plan.starts[0], **given)
+        start = "noise" if first.start == "zero" and first.loss == "cosine" else first.start
+        given["feature_loss"] = first.feature_loss and first.loss == "cosine"  # its weight suits no other
+        return plan.only(**given | {"start": start, "crop": first.tile and first.crop and _crop(problem, first.crop)})
 
 
-def _classic(problem: Problem, budget: Budget) -> Plan:
+def _classic(problem: Problem, budget: Budget, loss: LossName, gradients: int) -> Plan:
     batch, samples = 128, len(problem.images)
     if budget.paced_by_clock:
-        batch, samples = min(batch, max(8, budget.planned_gradients // 16)), min(samples, budget.planned_gradients)
-    return Plan(Hyperparameters("cross_entropy", batch, 0.1, samples, start="zero", optimizer="sign"))
+        batch, samples = min(batch, max(8, gradients // 16)), min(samples, gradients)
+    return Plan((Hyperparameters("cross_entropy", batch, 0.1, samples, start="zero", optimizer="sign"),))
 
 
 def _for_small(problem: Problem, budget: Budget, loss: LossName, gradients: int) -> Plan:
-    # A very short job could not recover the pattern that a large step undoes.
-    step = 2 * min(1, gradients / 800)
-    if problem.threat.is_box:  # nor could one under a tight L∞ bound, where good basins are few
-        step *= min(1, max(0.3, problem.threat.scale / (10 * LEVEL))) ** 1.3
     batch = _batch(problem, budget, gradients, 16)
-    first = Hyperparameters(loss, batch, step, max(256, gradients // 2), warm_up=True, saturation=2)
+    noise = Hyperparameters(loss, batch, 1, max(256, gradients // 2), warm_up=1, saturation=2)
     if problem.goal.targeted:  # the last few images take many small steps
-        return Plan(replace(first, batch_size=batch // 2, step_size=0.6 * step, delta_scale=0.85))
-    first = replace(first, start="pattern")
-    if gradients < 8000:
-        return Plan(first)
-    alternatives = replace(first, start="next_pattern"), replace(_other_loss(first), start="noise")
-    return _with_trials(problem, budget, gradients, 16, first, *alternatives)
+        return Plan((replace(noise, batch_size=batch // 2, delta_scale=0.85),))
+    starts = replace(noise, start="pattern"), _other_loss(noise), noise, replace(noise, start="next_pattern")
+    again = {"loss": loss, "step_size": 0.5, "warm_up": 0.5}
+    rounds = Round(0.33, 2, again), Round(0.6, 1, again)
+    plan = Plan(starts, rounds, max(32, min(512, gradients // 12)), max(36, min(2400, gradients // 4)))
+    return plan if gradients >= _TRIALS_FROM_SMALL else plan.only()
 
 
 def _for_large(problem: Problem, budget: Budget, loss: LossName, gradients: int) -> Plan:
     patch, batch = _patch_size(problem), _batch(problem, budget, gradients, 4)
-    # Each sample costs a clean pass, which a CNN against the clock had better spend on steps.
-    samples = max(32 if budget.paced_by_clock and not patch else 64, gradients // 3)
-    whole = Hyperparameters(loss, batch, 3.5, samples, warm_up=True, delta_scale=0.85, saturation=2)
     steps = gradients / max(8, batch)  # smaller batches are too noisy to count in full
     if patch:  # a transformer's tile must span several patches
         tile, side = 3 * patch, 9 * patch
     elif steps < 64:  # so few steps can fit only a few unknowns
         tile, side = 16, 80 if steps < 32 else 96  # given more steps, δ learns to lean on a small crop's edges
     else:  # the stride of most CNNs' last layer
-        tile, side = 32, 96 if gradients < _TRIALS_FROM else 128
-    first = replace(whole, tile=tile, crop=_crop(problem, side), samples=min(samples, _MOST_CROPS))
-    plan = Plan(first)
-    if gradients >= _TRIALS_FROM:
-        alternatives = replace(first, tile=2 * tile, crop=_crop(problem, 5 * tile)), whole, _other_loss(first)
-        plan = _with_trials(problem, budget, gradients, 4, first, *alternatives)
+        tile, side = 32, 96 if gradients < _TRIALS_FROM_LARGE else 128
+    # Each sample costs a clean pass, which a CNN against the clock had better spend on steps.
+    samples = min(_MOST_CROPS, max(32 if budget.paced_by_clock and not patch else 64, gradients // 3))
+    first = Hyperparameters(loss, batch, 3.5, samples, tile, _crop(problem, side))
+    first = replace(first, warm_up=1, delta_scale=0.85, saturation=2)
     # Crops are easier to fool than whole images, so a longer job ends on those.
-    if patch and gradients >= 1000:  # a transformer tells places apart, so any tile holds it back
-        return replace(plan, fine_tuning=replace(whole, step_size=1, warm_up=False), fine_tuning_from=0.5)
-    if gradients >= _TRIALS_FROM:
-        last: LossName = "mixed" if loss == "cosine" else loss
-        return replace(plan, fine_tuning=replace(whole, loss=last, step_size=0.3, tile=2 * tile, warm_up=False))
-    return plan
+    if patch:  # a transformer tells places apart, so any tile holds it back
+        last = Round(0.5, 1, {"crop": 0, "warm_up": 0, "tile": 0, "step_size": 1})
+    else:
+        mixed = "mixed" if loss == "cosine" else loss
+        last = Round(0.7, 1, {"crop": 0, "warm_up": 0, "tile": 2 * tile, "step_size": 0.3, "loss": mixed})
+    if gradients >= _TRIALS_FROM_LARGE:
+        starts = first, _other_loss(first), replace(first, tile=2 * tile, crop=_crop(problem, 5 * tile))
+        return Plan(starts, (Round(0.3, 1, {"step_size": 1.4, "warm_up": 0}), last), 48, 144)
+    if patch:
+        return Plan((first,), (last,) if gradients >= 1000 else ())
+    return Plan((replace(first, feature_loss=len(problem.networks) == 1 and loss == "cosine"),))
 
 
-def _with_trials(
-    problem: Problem, budget: Budget, gradients: int, least_batch: int, *candidates: Hyperparameters
-) -> Plan:
-    trial = min(0.1, WARM_UP_STEPS * candidates[0].batch_size / gradients)
-    batch = _batch(problem, budget, trial * gradients, least_batch)
-    first, *alternatives = (replace(candidate, batch_size=batch) for candidate in candidates)
-    return Plan(first, tuple(alternatives), trial, candidates[0].batch_size)
-
-
-def _suits_feature_loss(problem: Problem, budget: Budget, first: Hyperparameters) -> bool:
-    """Its weight suits only the cosine loss. A longer job finds a good basin by its trials."""
-    one_cnn = len(problem.networks) == 1 and is_large(problem.shape) and not _patch_size(problem)
-    return one_cnn and budget.planned_gradients < _TRIALS_FROM and first.warm_up and first.loss == "cosine"
+def _for_search(problem: Problem, budget: Budget, loss: LossName, queries: int) -> Plan:
+    """An estimated gradient is so noisy that it can fit only a small tile, from a good start."""
+    tile = 16 if is_large(problem.shape) else 4
+    first = Hyperparameters(loss, 32, 0.5, queries // 20 + 1, tile, start="pattern", warm_up=0.7, saturation=2)
+    return Plan((first,), (), max(16, min(512, queries // 80)), min(2400, queries // 10))
 
 
 def _other_loss(given: Hyperparameters) -> Hyperparameters:

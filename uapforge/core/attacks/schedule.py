@@ -9,7 +9,6 @@ from uapforge.core.attacks.budget import Budget
 from uapforge.core.snapshots import Stateful
 from uapforge.schemas.options import LossName
 
-WARM_UP_STEPS = 200
 _WARM_UP_DELTA_SCALE = 1.75
 _FEATURE_WEIGHT, _FEATURE_STEPS = 3, 32
 _UNALTERED_EVERY = 4
@@ -53,10 +52,9 @@ class Hyperparameters:
     start: Start = "noise"
     optimizer: Literal["adam", "sign"] = "adam"
     """Adam's step decays to almost nothing; the sign step stays as it is."""
-    augment: bool = False
-    warm_up: bool = False
-    """The first steps see an enlarged δ and a smoothed loss. More images then pull the same way, so that a small batch
-    shows the direction that serves all, and δ does not settle in the first basin that it meets."""
+    warm_up: float = 0
+    """From 0 to 1: how far the first steps enlarge δ and smooth the loss. More images then pull the same way, so that
+    a small batch shows the direction that serves all, and δ does not settle in the first basin that it meets."""
     feature_loss: bool = False
     """The first steps also raise the energy of the pooled features (activation maximisation)."""
     delta_scale: float = 1
@@ -74,8 +72,8 @@ class Hyperparameters:
         feature_weight = _FEATURE_WEIGHT * max(0, 1 - max(progress, number / _FEATURE_STEPS)) * self.feature_loss
         if number % _UNALTERED_EVERY == 0:
             return Step(number, batch_size, size, 1, 0, feature_weight)
-        smoothing = max(0, 1 - number / WARM_UP_STEPS) * self.warm_up
-        enlarged = min(smoothing, max(0, 1 - 2 * progress))
+        smoothing = (1 - progress) * self.warm_up
+        enlarged = max(0, 1 - 2 * progress) * self.warm_up
         delta_scale = self.delta_scale + (_WARM_UP_DELTA_SCALE - self.delta_scale) * enlarged
         return Step(number, batch_size, size, delta_scale, smoothing, feature_weight)
 
@@ -85,20 +83,20 @@ class Schedule(Stateful):
 
     STATE = ("began", "steps")
 
-    def __init__(self, hyperparameters: Hyperparameters, budget: Budget, models: int) -> None:
-        """Each of the attacked `models` costs a gradient an image."""
-        self.hyperparameters, self.budget, self.models = hyperparameters, budget, models
+    def __init__(self, hyperparameters: Hyperparameters, budget: Budget, price: int) -> None:
+        """Each image of a batch takes `price` images from the budget."""
+        self.hyperparameters, self.budget, self.price = hyperparameters, budget, price
         self.began, self.steps = budget.spent, 0
 
     def until(self, share: float) -> Iterator[Step]:
-        """Steps that end when that share of the whole budget is spent. A job always takes one."""
+        """Steps that end when that share of the whole budget is spent. There is always one."""
         budget, last_seconds = self.budget, 0.0
-        while budget.spent < share or not budget.cost.gradient_images:
-            affordable = budget.affordable(self.hyperparameters.batch_size * self.models, last_seconds)
-            if affordable < self.models and budget.cost.gradient_images:
+        while True:
+            size = budget.affordable(self.hyperparameters.batch_size * self.price, last_seconds) // self.price
+            if self.steps and (budget.spent >= share or not size):
                 return
             began = time.perf_counter()
             progress = min(1, (budget.spent - self.began) / max(1e-9, share - self.began))
             self.steps += 1
-            yield self.hyperparameters.step(self.steps - 1, progress, max(1, affordable // self.models))
+            yield self.hyperparameters.step(self.steps - 1, progress, max(1, size))
             last_seconds = time.perf_counter() - began if self.steps > 2 else 0.0  # the first ones prepare kernels

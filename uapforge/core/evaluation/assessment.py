@@ -5,9 +5,10 @@ from collections.abc import Iterator, Mapping, Sequence
 import numpy as np
 
 from uapforge.core.attacks.attack import AttackReport
-from uapforge.core.evaluation import controls, diagnostics, preflight
+from uapforge.core.evaluation import controls, diagnostics, per_image, preflight
 from uapforge.core.evaluation.scorer import Scorer
 from uapforge.core.evaluation.split import Split, Subset
+from uapforge.core.models.classifier import Network
 from uapforge.core.tasks.task import Flags
 from uapforge.datasets.pack import Dataset
 from uapforge.files.perturbations import Delta
@@ -22,8 +23,12 @@ def assess(
     split: Split,
     datasets: Mapping[str, Dataset],
     findings: preflight.Findings,
+    differentiable: Network | None,
 ) -> tuple[Scores, Evidence]:
-    """`report` is None for a stored δ. There is a scorer for each attacked model, and the first is the subject."""
+    """`report` is None for a stored δ. There is a scorer for each attacked model, and the first is the subject.
+
+    `differentiable` is what gave the attack its gradients, if anything did.
+    """
     (scorer, *others), scored, task = scorers, split.scored, scorers[0].task
     labels = scored.labels(task)
     clean = scorer.answers(scored) if findings.varies else scorer.cached_clean_answers(scored)
@@ -32,6 +37,8 @@ def assess(
     after = scorer.answers(scored, delta)
     fooled, comparison = task.fooled(clean, after), task.compare(clean, after, labels)
     correct, target, (linf, l2) = comparison.correct, comparison.target, scorer.threat.norms(delta)
+    sent = target[1].sum() / max(1, target[0].sum()) if target else None
+    low = (fooled.mean() if sent is None else sent) < 0.5
     scores = Scores(
         fooling_rate=fooled.mean(),
         ci95=wilson(float(fooled.mean()), len(scored)),
@@ -42,20 +49,22 @@ def assess(
         error_rate=correct and 1 - correct[1].mean(),
         clean_accuracy=correct and correct[0].mean(),
         perturbed_accuracy=correct and correct[1].mean(),
-        targeted_success=target and target[1].sum() / max(1, target[0].sum()),
+        targeted_success=sent,
         targeted_images=target and target[0].sum(),
         extra_models={other.task.model.name: other.fooling_rate(scored, delta) for other in others},
         linf=linf,
         l2=l2,
         psnr_db=scorer.psnr(scored, delta),
         stop_reason=report.stop_reason if report else "evaluated",
+        gradients_from=report and report.gradients_from,
         loss_fell=report and report.loss_fell,
         late_gain=report and report.late_gain,
         controls=controls.measure(scorer, scored, clean, fooled, findings, split.rule.split_seed),
+        per_image=per_image.measure(scorer, differentiable, scored, clean, delta) if differentiable and low else None,
         breakdown=comparison.breakdown,
         diagnostics=[*diagnostics.of_split(split, attacked=bool(report)), *diagnostics.of_datasets(datasets)],
     )
-    scores.diagnostics.extend(diagnostics.of_scores(scores, findings.varies))
+    scores.diagnostics.extend(diagnostics.of_scores(scores, findings.varies, report.rate_from_noise if report else 0))
     scores.diagnostics.extend(task.diagnostics(clean, labels, scored.synthetic, attacked=bool(report)))
     scores.diagnostics.extend(_of_attack(report, scorer, split.fitting, scores) if report else ())
     return scores, Evidence(
@@ -69,7 +78,7 @@ def assess(
 
 def _of_attack(report: AttackReport, scorer: Scorer, fitting: Subset, scores: Scores) -> Iterator[Diagnostic]:
     yield from report.diagnostics
-    yield from diagnostics.of_unfitted_processing(scorer.processing)
+    yield from diagnostics.of_gradient_source(report.gradients_from)
     if not fitting.synthetic:
         used = fitting[np.unique(report.most_used[: max(12, controls.subsample(scores.images) // 2)])]
         yield from diagnostics.of_overfitting(scores.fooling_rate, scorer.fooling_rate(used, report.delta), len(used))

@@ -1,7 +1,6 @@
 """The rates that need no attack, which any δ has to beat: noise, the best fixed pattern, and no δ at all."""
 
 import numpy as np
-import torch
 from torch import Tensor
 
 from uapforge.core.evaluation.preflight import Findings
@@ -20,7 +19,7 @@ def subsample(images: int) -> int:
 
 def measure(scorer: Scorer, subset: Subset, clean: Answers, fooled: Flags, findings: Findings, seed: int) -> Controls:
     count, task, threat = subsample(len(subset)), scorer.task, scorer.threat
-    bank = {name: threat.quantise(delta).numpy() for name, delta in threat.patterns().items()}
+    bank = {name: threat.quantise(delta).numpy() for name, delta in threat.patterns(patterns.affordable(count)).items()}
 
     def rate(delta: Delta | None) -> float:
         return float(task.fooled(clean[:count], scorer.answers(subset[:count], delta)).mean())
@@ -31,7 +30,7 @@ def measure(scorer: Scorer, subset: Subset, clean: Answers, fooled: Flags, findi
         outputs = scorer.outputs(subset[which], bank[name]).cpu()
         return (task.lead(outputs, clean[which]) / findings.goal.temperature).sigmoid()
 
-    best = patterns.rank(bank, lambda names, rows: torch.stack([loss(name, rows) for name in names]), count)[0]
+    best = patterns.rank(bank, loss, count)[0]
     return Controls(
         images=count,
         delta=float(fooled[:count].mean()),

@@ -6,8 +6,7 @@ from uapforge.core.evaluation.split import Split
 from uapforge.datasets.pack import Dataset
 from uapforge.errors import sample_of
 from uapforge.intervals import wilson
-from uapforge.schemas.options import Processing
-from uapforge.schemas.results import Diagnostic, Scores
+from uapforge.schemas.results import Diagnostic, GradientSource, Scores
 
 
 def of_split(split: Split, attacked: bool) -> Iterator[Diagnostic]:
@@ -39,15 +38,17 @@ def of_datasets(datasets: Mapping[str, Dataset]) -> Iterator[Diagnostic]:
             yield Diagnostic.of("repeated_images", message, "None is needed.")
 
 
-def of_scores(scores: Scores, varies: bool) -> Iterator[Diagnostic]:
+def of_scores(scores: Scores, varies: bool, rate_from_noise: float) -> Iterator[Diagnostic]:
     controls, (low, high) = scores.controls, scores.ci95
-    # A δ with a target gives up other flips, so a pattern may fairly fool more than it does.
-    best = max(controls.noise, controls.pattern * (scores.targeted_success is None), controls.self_flip)
+    # A δ with a target gives up other flips, so a pattern may fairly fool more than it does. And on some models a
+    # pattern is the best δ there is: to match it is no fault, if the optimizer has shown that it gets far from noise.
+    descends = wilson(rate_from_noise, controls.images)[0] > wilson(controls.noise, controls.images)[1]
+    matched = descends and wilson(controls.delta, controls.images)[1] > controls.pattern
+    pattern = 0 if matched or scores.targeted_success is not None else controls.pattern
+    best = max(controls.noise, pattern, controls.self_flip)
     if controls.delta <= best:
         message = f"δ fools {controls.delta:.1%} where a control that needs no optimizer fools {best:.1%}."
-        remedy = (
-            "Do not read this rate as robustness. Raise the budget, use recipe auto, and check for masked gradients."
-        )
+        remedy = "Do not read this rate as robustness. Raise the budget, and use recipe auto."
         yield Diagnostic.of("no_better_than_controls", message, remedy)
     if scores.targeted_success is not None and scores.targeted_success < 0.5:
         message = f"Only {scores.targeted_success:.1%} of the other classes' images reached the target."
@@ -65,10 +66,11 @@ def of_scores(scores: Scores, varies: bool) -> Iterator[Diagnostic]:
         yield Diagnostic.of("scored_on_synthetic", message, remedy)
 
 
-def of_unfitted_processing(processing: Processing) -> Iterator[Diagnostic]:
-    if shown := processing.shown():
-        message = f"δ was scored {shown}, but fitted without that, so an attacker who knows of it may do better."
-        yield Diagnostic.of("processing_not_fitted", message, "Do not read this rate as robustness.")
+def of_gradient_source(source: GradientSource) -> Iterator[Diagnostic]:
+    if way := {"search": "by forward passes alone", "fit_on": "on another model"}.get(source):
+        message = f"δ was found {way}, which is weaker than an attack with this model's own gradients."
+        remedy = "Do not read this rate as robustness. Give a form of the model that has gradients, if there is one."
+        yield Diagnostic.of("no_own_gradients", message, remedy)
 
 
 def of_overfitting(rate: float, fitted_rate: float, fitted_images: int) -> Iterator[Diagnostic]:

@@ -12,7 +12,6 @@ from torch import Tensor
 
 from uapforge.core.cost import CostCounter
 from uapforge.core.evaluation.split import Split, Subset
-from uapforge.core.models.classifier import Network
 from uapforge.core.models.probes import agree
 from uapforge.core.problem import is_large
 from uapforge.core.runtime import batching
@@ -48,25 +47,6 @@ def check(tasks: Sequence[Task], split: Split, cost: CostCounter) -> Findings:
 def check_answers(task: Task, clean: Answers, labels: Labels | None) -> None:
     if fault := task.fault(clean, labels):
         raise SetupError(fault)
-
-
-def check_gradients(task: Task, network: Network, pixels: Tensor, cost: CostCounter) -> None:
-    """Passes on the first of a few images whose gradient is finite and not zero."""
-    for image in pixels[:8].split(1):
-        leaf = batching.to_float(image).requires_grad_()
-        with torch.enable_grad():
-            outputs = network(leaf)
-            ahead = task.lead(outputs, task.answers(outputs.detach())).sum()
-            gradient = torch.autograd.grad(ahead, leaf, allow_unused=True)[0] if ahead.requires_grad else None
-        cost.count(forward=2)  # the same work, and no part of the gradient budget
-        if gradient is not None and gradient.isfinite().all() and gradient.any():
-            return
-    kind = "NaN or infinite" if gradient is not None and not gradient.isfinite().all() else "all zero"
-    raise SetupError(
-        f"the input gradients of {task.model.name} are {kind}, so no δ can be fitted, which says nothing of its "
-        "robustness. Look for rounding, quantisation, `detach` or `no_grad` in its forward pass; or fit δ "
-        "on a differentiable version and score it on this one"
-    )
 
 
 def _check_model(task: Task, subset: Subset, cost: CostCounter) -> Findings:

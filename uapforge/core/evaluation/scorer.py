@@ -36,7 +36,7 @@ class Scorer:
         model, images = self.task.model, subset.images[subset.rows]
         if delta is not None:
             images = self.threat.apply_8bit(images, delta)
-        pixels = torch.from_numpy(process(images, self.processing)).to(model.device)
+        pixels = torch.from_numpy(process(images, self.processing, subset.rows)).to(model.device)
         return batching.forward(model.reference, pixels, self.cost)
 
     def answers(self, subset: Subset, delta: Delta | None = None) -> Answers:

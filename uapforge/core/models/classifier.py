@@ -17,7 +17,7 @@ from uapforge.core.models.outputs import Head
 from uapforge.core.models.probes import probe_images
 from uapforge.datasets.classes import Classes
 from uapforge.datasets.pictures import Transform
-from uapforge.errors import InputError, SetupError
+from uapforge.errors import InputError
 from uapforge.schemas.model_config import Preprocessing, evident_output, which_output
 from uapforge.schemas.tasks import TaskName, unsupported
 
@@ -51,6 +51,10 @@ class Logits(nn.Module):
         # cuDNN compiles for seconds at each new shape of a channels-last depthwise convolution.
         suits = self.takes_channels_last and not (self.depthwise and self.mean.is_cuda)
         return torch.channels_last if suits else torch.contiguous_format
+
+    @property
+    def has_weights(self) -> bool:
+        return isinstance(self.network, nn.Module)
 
     def returned(self, images: Tensor) -> Any:
         inputs = ((images.flip(1) if self.takes_bgr else images) - self.mean) / self.std
@@ -99,14 +103,6 @@ class Classifier:
     @property
     def device(self) -> torch.device:
         return self.reference.mean.device
-
-    def with_gradients(self) -> Logits:
-        if isinstance(self.differentiable, str):
-            raise SetupError(
-                f"{self.name} cannot be attacked: {self.differentiable}. It can still score a "
-                "stored perturbation; to attack it, export it without that operator or send its weights"
-            )
-        return self.differentiable
 
     def derive(self, name: str, make: Callable[[], Logits]) -> Logits:
         if name not in self.derived:

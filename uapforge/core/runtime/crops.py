@@ -1,8 +1,23 @@
-"""Lets a transformer run on a crop, which costs a fraction of a whole image."""
+"""Running a model on a crop, which costs a fraction of a whole image."""
+
+from typing import Any
 
 import torch
 from timm.models import VisionTransformer
 from torch import Tensor, nn
+from torch.overrides import TorchFunctionMode
+
+
+class WidestImage(TorchFunctionMode):
+    """Notes the width that a pass brings its input to. A tile fitted on a crop that is enlarged has the wrong scale."""
+
+    width = 0
+
+    def __torch_function__(self, func: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
+        result = func(*args, **kwargs or {})
+        if func is nn.functional.interpolate and result.ndim == 4 and result.shape[1] <= 3:
+            self.width = max(self.width, result.shape[-1])
+        return result
 
 
 def let_take_crops(model: nn.Module) -> None:

@@ -1,12 +1,12 @@
 """The fast copy of a model that δ is fitted on. A trick is kept only if the outputs stay the same."""
 
 from collections.abc import Callable
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 
 import torch
 from torch import Tensor, nn
 
-from uapforge.core.models import features
+from uapforge.core.models import features, straight_through
 from uapforge.core.models.classifier import Classifier, Logits
 from uapforge.core.models.probes import agree
 from uapforge.core.runtime import batch_norm, crops, module_copies, packed_weights, pointwise
@@ -28,12 +28,19 @@ class FastNetwork:
     """One real image."""
     fallbacks: dict[str, str]
     """Each trick that the model goes without, and why. It grows as the job runs."""
+    straight_through: bool = False
+    before: Callable[[Tensor], Tensor] | None = None
+    """What happens to the images first."""
     _packed: packed_weights.Store = field(default_factory=dict)
 
     def __call__(self, images: Tensor) -> Tensor:
+        images = self.before(images) if self.before else images
         with packed_weights.kept_in(self._packed):
-            outputs: Tensor = self.module(images)
-        return outputs
+            return straight_through.outputs(self.module, images) if self.straight_through else self.module(images)
+
+    def unpacked(self) -> "FastNetwork":
+        """The same, holding no packed weights until it runs."""
+        return replace(self, _packed={})
 
     def with_log_energy(self, images: Tensor) -> tuple[Tensor, Tensor]:
         """The outputs, and the logarithm of each image's mean square pooled feature; or 0, if it has none."""
@@ -44,16 +51,24 @@ class FastNetwork:
 
     @torch.no_grad()
     def takes_crops(self, side: int) -> bool:
-        def runs() -> bool:
-            return bool(self.module(self.probe[..., :side, :side]).isfinite().all())
+        if not self.module.has_weights:  # a function may do anything with its input
+            return False
 
-        if failure := _failure(runs, "its outputs are not finite"):
+        def runs() -> bool:
+            with crops.WidestImage() as widest:
+                return bool(self.module(self.probe[..., :side, :side]).isfinite().all()) and widest.width <= side
+
+        if failure := _failure(runs, "it resizes its input, or its outputs are not finite"):
             self.fallbacks["crops"] = f"on a crop of {side} px, {failure}"
         return not failure
 
     def cuda_graph(self) -> CudaGraph | None:
         """For one function that runs this network again and again."""
-        return CudaGraph(self.fallbacks) if self.probe.is_cuda else None
+        if self.probe.is_cuda and (self.before or self.straight_through):
+            self.fallbacks["cuda_graph"] = "processing and straight-through gradients read values back from the GPU"
+        elif self.probe.is_cuda:
+            return CudaGraph(self.fallbacks)
+        return None
 
 
 @exact_float32()
@@ -63,7 +78,11 @@ def accelerate(classifier: Classifier, probes: Tensor, precision: str | None) ->
 
     `probes` are a few real images in [0, 1].
     """
-    original, fallbacks = classifier.with_gradients(), {}
+    original, fallbacks = classifier.differentiable, {}
+    if isinstance(original, str):
+        return FastNetwork(classifier.name, classifier.reference, probes[:1], {"gradients": original})
+    if not original.has_weights:
+        return FastNetwork(classifier.name, original, probes[:1], {"rewriting": "the model is a plain function"})
     model = classifier.derive("rewritten", lambda: _rewritten(original, probes[:1]))
     if model is original:
         fallbacks["rewriting"] = "a copy with folded batch norm and faster layers does not give the same outputs"

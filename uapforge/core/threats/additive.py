@@ -79,8 +79,8 @@ class Additive:
     def noise(self, seed: int) -> Tensor:
         return torch.randn(self.shape, generator=torch.Generator().manual_seed(seed)).sign() * self.scale
 
-    def patterns(self) -> dict[str, Tensor]:
-        return {pattern.name: pattern.signs(self.shape) * self.scale for pattern in patterns.BANK}
+    def patterns(self, count: int) -> dict[str, Tensor]:
+        return {pattern.name: pattern.signs(self.shape) * self.scale for pattern in patterns.BANK[:count]}
 
 
 def _rms(delta: Tensor) -> Tensor:
@@ -88,7 +88,7 @@ def _rms(delta: Tensor) -> Tensor:
 
 
 def tiled(tile: Tensor, height: int, width: int) -> Tensor:
-    """A C×h×w tile repeated to C×height×width."""
-    if tile.shape[1:] == (height, width):
+    """A C×h×w tile, or a batch of them, repeated to that size."""
+    if tile.shape[-2:] == (height, width):
         return tile
-    return tile.repeat(1, -(-height // tile.shape[1]), -(-width // tile.shape[2]))[:, :height, :width]
+    return tile.tile(-(-height // tile.shape[-2]), -(-width // tile.shape[-1]))[..., :height, :width]

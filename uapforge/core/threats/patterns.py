@@ -1,7 +1,7 @@
 """Checkerboards and stripes, ranked by forward passes alone.
 
 Fine regular patterns fool many networks better than hundreds of gradient steps from noise. The
-best is where `auto` starts on small images, and the control that every δ has to beat.
+best is one of `auto`'s starts and candidates, and the control that every δ has to beat.
 """
 
 import math
@@ -16,7 +16,7 @@ from torch import Tensor
 class Pattern:
     down: float
     across: float
-    """Half-cycles a pixel: 1 alternates at every pixel, 0 is constant."""
+    """Half-cycles a pixel: 1 alternates at every pixel, 0 is constant. A negative `across` slants the other way."""
     coloured: bool = False
 
     @property
@@ -31,7 +31,7 @@ class Pattern:
         return torch.cos(math.pi * phase + 0.3).sign() * colour[:, None, None]
 
 
-BANK = (
+_LIKELIEST = (
     Pattern(1, 1),
     Pattern(0, 1),
     Pattern(1, 0),
@@ -45,29 +45,28 @@ BANK = (
     Pattern(1 / 4, 1 / 4),
     Pattern(0, 1 / 3, coloured=True),
 )
-_LATER_ROUNDS = (6, 3)
-"""How many patterns go on."""
+_PERIOD_OF_EIGHT = (
+    Pattern(down / 4, across / 4, coloured)
+    for coloured in (False, True)
+    for down in range(5)
+    for across in range(-3 if down % 4 else 0, 5)
+)
+BANK = tuple(dict.fromkeys((*_LIKELIEST, *_PERIOD_OF_EIGHT)))
 
 
-def _rounds(patterns: int, passes: int) -> list[tuple[int, int]]:
-    """Of each, how many patterns it tries and on how many images."""
-    counts = (patterns, *_LATER_ROUNDS)
-    return [(count, max(1, passes // len(counts) // count)) for count in counts]
+def affordable(passes: int) -> int:
+    """How many of the bank `rank` can tell apart with that many forward images."""
+    return len(BANK) if passes >= 12 * len(BANK) else len(_LIKELIEST)
 
 
-def images_needed(patterns: int, passes: int) -> int:
-    return sum(images for _, images in _rounds(patterns, passes))
-
-
-def rank(names: Collection[str], losses: Callable[[list[str], slice], Tensor], passes: int) -> list[str]:
+def rank(names: Collection[str], losses: Callable[[str, slice], Tensor], passes: int) -> list[str]:
     """The last round's patterns, best first, by successive halving within about `passes` forward images.
 
-    `losses` gives one value a pattern and image, lower being better, for a slice of `images_needed` images.
+    `losses` gives a pattern's values on a slice of some endless row of images, lower being better.
     """
-    totals, start = dict.fromkeys(names, 0.0), 0
-    for count, images in _rounds(len(names), passes):
-        rows = slice(start, start := start + images)
+    totals, start, counts = dict.fromkeys(names, 0.0), 0, (len(names), max(6, len(names) // 4), 3)
+    for count in counts:
+        rows = slice(start, start := start + max(1, passes // len(counts) // count))
         best = sorted(totals, key=totals.__getitem__)[:count]
-        sums = losses(best, rows).sum(1).tolist()
-        totals = {name: totals[name] + more for name, more in zip(best, sums, strict=True)}
+        totals = {name: totals[name] + float(losses(name, rows).sum()) for name in best}
     return sorted(totals, key=totals.__getitem__)

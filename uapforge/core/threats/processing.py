@@ -1,30 +1,84 @@
-"""What a pipeline may do to an image, perturbed or not, before the model sees it."""
+"""What a pipeline may do to an image before the model sees it: the real thing to score, and a gradient to fit."""
 
 import io
 
 import numpy as np
+import torch
+from numpy.typing import NDArray
 from PIL import Image
+from torch import Tensor
+from torch.nn import functional
 
 from uapforge.files.perturbations import Pixels, picture_of, pixels_of
 from uapforge.schemas.options import Processing
 
+Keys = NDArray[np.integer]
+"""One an image. It decides which scale and quality the image gets from a range."""
 
-def process(images: Pixels, processing: Processing) -> Pixels:
-    """N×C×H×W images after what a pipeline may do to them before the model."""
+_LUMA = (0.299, 0.587, 0.114)
+_IRRATIONAL = np.array([0.7548776662, 0.5698402910])
+"""Their multiples modulo 1 cover a square evenly (Roberts 2018)."""
+
+
+def process(images: Pixels, processing: Processing, keys: Keys) -> Pixels:
+    """N×C×H×W images as Pillow leaves them."""
     if processing == Processing():
         return images
-    return np.stack([pixels_of(_process_one(picture_of(image), processing)) for image in images])
+    pictures = map(picture_of, images)
+    return np.stack([pixels_of(_real(picture, processing, key)) for picture, key in zip(pictures, keys, strict=True)])
 
 
-def _process_one(picture: Image.Image, processing: Processing) -> Image.Image:
-    if factor := processing.resize:
-        scaled = (max(1, round(picture.width * factor)), max(1, round(picture.height * factor)))
-        picture = picture.resize(scaled, Image.Resampling.BILINEAR).resize(picture.size, Image.Resampling.BILINEAR)
+def process_with_gradients(images: Tensor, processing: Processing) -> Tensor:
+    """The same values for images in [0, 1], with the gradient of a smooth likeness (BPDA, Athalye et al. 2018)."""
+    if processing == Processing():
+        return images
+    pixels = (images.detach() * 255).round().byte().cpu().numpy()
+    # A step meets new settings each time. Passes that are compared with each other meet the same ones.
+    keys = np.arange(len(pixels)) + images.requires_grad * int(pixels[0].sum())
+    real = torch.empty_like(images).copy_(torch.from_numpy(process(pixels, processing, keys))) / 255
+    if not images.requires_grad:
+        return real
+    smooth = torch.cat(
+        [_smooth(image, processing, key) for image, key in zip(images.split(1), keys.tolist(), strict=True)]
+    )
+    return real + (smooth - smooth.detach())
+
+
+def _scale_and_quality(processing: Processing, key: int) -> tuple[float, int]:
+    """0 for a step that is left out."""
+    ranges, shares = (processing.resize, processing.jpeg_quality), key * _IRRATIONAL % 1
+    scale, quality = (
+        given[0] + share * (given[1] - given[0]) if isinstance(given, tuple) else given or 0
+        for given, share in zip(ranges, shares, strict=True)
+    )
+    return scale, round(quality)
+
+
+def _scaled(size: tuple[int, ...], scale: float) -> tuple[int, int]:
+    return max(1, round(size[0] * scale)), max(1, round(size[1] * scale))
+
+
+def _real(picture: Image.Image, processing: Processing, key: int) -> Image.Image:
+    scale, quality = _scale_and_quality(processing, key)
+    for size in (_scaled(picture.size, scale), picture.size) if scale else ():
+        picture = picture.resize(size, Image.Resampling.BILINEAR)
     if processing.bit_depth:
         spacing = 255 / (2**processing.bit_depth - 1)
         picture = picture.point(lambda value: round(round(value / spacing) * spacing))
-    if processing.jpeg_quality:
+    if quality:
         buffer = io.BytesIO()
-        picture.save(buffer, "JPEG", quality=processing.jpeg_quality)
+        picture.save(buffer, "JPEG", quality=quality)
         picture = Image.open(buffer)
     return picture
+
+
+def _smooth(image: Tensor, processing: Processing, key: int) -> Tensor:
+    """Without any rounding. What remains of JPEG is that it keeps colour at half the resolution."""
+    (scale, quality), whole = _scale_and_quality(processing, key), image.shape[2:]
+    for size in (_scaled(whole, scale), whole) if scale else ():
+        image = functional.interpolate(image, size, mode="bilinear", antialias=True)
+    if quality and image.shape[1] == 3:
+        luma = (image * image.new_tensor(_LUMA).view(3, 1, 1)).sum(1, keepdim=True)
+        colour = functional.avg_pool2d(image - luma, 2, ceil_mode=True)
+        image = luma + functional.interpolate(colour, scale_factor=2, mode="bilinear")[..., : whole[0], : whole[1]]
+    return image

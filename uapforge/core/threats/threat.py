@@ -24,7 +24,7 @@ class Threat(Protocol):
         """Whether each entry is bounded on its own, as under L∞, so that a step may scale each on its own."""
 
     def apply(self, images: Tensor, delta: Tensor) -> Tensor:
-        """N×C×H×W images in [0, 1] under δ, with gradients. They may be crops."""
+        """N×C×H×W images in [0, 1] under δ, with gradients. They may be crops, and each may have its own δ."""
 
     def apply_8bit(self, images: Pixels, delta: Delta) -> Pixels:
         """The images under a delivered δ, as they would be saved. All reported rates are measured on these."""
@@ -41,5 +41,5 @@ class Threat(Protocol):
     def noise(self, seed: int) -> Tensor:
         """A random δ at the bound: one control."""
 
-    def patterns(self) -> dict[str, Tensor]:
-        """Fixed δ at the bound, by name. The best is the other control, and a start for an attack."""
+    def patterns(self, count: int) -> dict[str, Tensor]:
+        """Up to `count` fixed δ at the bound, by name. The best is the other control, and a start for an attack."""

@@ -96,6 +96,8 @@ def _torch_copy(model: onnx.ModelProto, session: _Session, shape: tuple[int, int
     expected = session(probes)[output].reshape(3, -1)
     halves = any(tensor.data_type == onnx.TensorProto.FLOAT16 for tensor in model.graph.initializer)
     tolerance = 2e-2 if halves or session.layout.dtype == np.float16 else 1e-3  # the copy is in float32
+    if any(node.op_type == "QuantizeLinear" for node in model.graph.node):
+        tolerance = 0.1  # a value that rounds the other way moves all that follows it
     for mapped in (False, True):
         try:
             graph = TorchGraph(model, [output], None if mapped else session.layout.batch)

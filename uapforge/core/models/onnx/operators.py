@@ -176,6 +176,22 @@ def _cast(x: Tensor, *, to: int, **_: Any) -> Tensor:
     return x if x.is_floating_point() and _DTYPES[to].is_floating_point else x.to(_DTYPES[to])
 
 
+def _along(axis: int, x: Tensor, values: Tensor) -> Tensor:
+    """One value for all of `x`, or one for each place on that axis."""
+    return values.to(x.device).reshape(-1, *[1] * (x.ndim - 1 - axis % x.ndim)) if values.numel() > 1 else values.sum()
+
+
+def _quantise(x: Tensor, scale: Tensor, zero: Tensor | None = None, *, axis: int = 1, **_: Any) -> Tensor:
+    """The integers stay floats, so that a gradient can go straight through."""
+    limits = torch.iinfo(torch.uint8 if zero is None else zero.dtype)
+    levels = (x / _along(axis, x, scale)).round()
+    return (levels if zero is None else levels + _along(axis, x, zero)).clamp(limits.min, limits.max)
+
+
+def _dequantise(x: Tensor, scale: Tensor, zero: Tensor | None = None, *, axis: int = 1, **_: Any) -> Tensor:
+    return (x.float() if zero is None else x.float() - _along(axis, x, zero)) * _along(axis, x, scale)
+
+
 def _constant(**attributes: Any) -> Tensor:
     return torch.as_tensor(next(iter(attributes.values())))
 
@@ -194,6 +210,7 @@ OPERATORS: dict[str, Callable[..., Any]] = {
     "Constant": _constant,
     "ConstantOfShape": lambda shape, *, value=None: (torch.zeros(1) if value is None else value).expand(_ints(shape)),
     "Conv": _conv,
+    "DequantizeLinear": _dequantise,
     "Div": lambda a, b: a / b if a.is_floating_point() else a.div(b, rounding_mode="trunc"),
     "Dropout": lambda x, *_, **__: x,
     "Elu": functional.elu,
@@ -233,6 +250,7 @@ OPERATORS: dict[str, Callable[..., Any]] = {
     "Pad": _pad,
     "Pow": torch.pow,
     "PRelu": lambda x, slope: torch.where(x < 0, x * slope, x),
+    "QuantizeLinear": _quantise,
     "Range": lambda start, limit, step: torch.arange(start.item(), limit.item(), step.item()),
     "Reciprocal": torch.reciprocal,
     "ReduceL2": _reduction(torch.linalg.vector_norm),
@@ -241,8 +259,10 @@ OPERATORS: dict[str, Callable[..., Any]] = {
     "ReduceSum": _reduction(torch.sum),
     "Relu": torch.relu,
     "Reshape": _reshape,
+    "Round": torch.round,
     "Shape": lambda x, *, start=0, end=None: torch.tensor(x.shape[start:end]),
     "Sigmoid": torch.sigmoid,
+    "Sign": torch.sign,
     "Slice": _slice,
     "Softmax": lambda x, *, axis=-1: x.softmax(axis),
     "Softplus": functional.softplus,

@@ -34,7 +34,7 @@ class SingleLabel:
     """The user has said that this is the model's task."""
     single_class: bool = False
     ignore_labels: bool = False
-    _labels: dict[Dataset, Labels | None] = field(default_factory=dict)
+    _labels: dict[Dataset, Labels | None] = field(default_factory=dict, init=False)
     """Matching goes over a whole dataset, and each phase of a job asks."""
 
     def goal(self, sample: Tensor) -> Goal:

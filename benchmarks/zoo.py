@@ -1,0 +1,121 @@
+"""How far `auto` can be relied on: its worst seed on each task of the zoo, beside plain loops and waves."""
+
+import functools
+import statistics
+
+import torch
+
+import uapforge
+from benchmarks import baselines, tasks
+from benchmarks.zoo_tasks import SEARCHES, TASKS, Binary, arena_of
+from uapforge.core.attacks import recipes
+from uapforge.core.runtime.fast_network import accelerate
+from uapforge.core.threats.additive import Additive
+from uapforge.core.threats.processing import process_with_gradients
+from uapforge.local.jobs import load_local_model
+
+QUICK = ("hardened-10", "uat-10", "pgd-8", "r20-4", "r20-l2", "r20-jpeg", "r20-rounded", "r20-int8")
+LADDER = (2048, 4096, 8192, 16384, 32768)
+
+
+def fit(data, name, **fields):
+    """The held-out rate of a job with defaults, but for `fields`. The job itself scores only a token few images."""
+    task, arena = TASKS[name], arena_of(data, name)
+    model = arena.network if task.form else arena.reference
+    threat = {"norm": task.norm, "xi": task.bound, "processing": task.processing, "task": "single_label"}
+    labels = None if task.form is Binary else arena.labels
+    outcome = uapforge.attack(model, arena.fitting, labels, holdout=8 / len(arena.fitting), **threat | fields)
+    result = outcome.result
+    measured = {"gradients_from": result.gradients_from, "seconds": round(result.cost.seconds, 1)}
+    return measured | {"rate": round(arena.fooling_rate(outcome.delta), 4), "passes": outcome.curve[-1].passes}
+
+
+def ours(data, key):
+    return key | fit(data, key["task"], seed=key["seed"], budget=key["budget"])
+
+
+def reference(data, key):
+    task, arena = TASKS[key["task"]], arena_of(data, key["task"])
+    shape = arena.fitting.shape[1:]
+    threat = Additive.within(shape, task.norm, task.bound)
+    if key["method"] == "waves":
+        return key | {
+            "rate": round(arena.best_rate([threat.quantise(w * threat.scale) for w in baselines.waves(shape)]), 4)
+        }
+    network, images = arena.network, torch.from_numpy(arena.fitting).to(arena.device)
+    if not task.form:  # the same gradients, sooner
+        network = accelerate(load_local_model(arena.reference), images[:4] / 255, None)
+
+    def processed(batch):
+        return network(process_with_gradients(batch, arena.processing))
+
+    delta = baselines.plain_loop(processed, images, threat, key["method"], recipes.default_gradients(shape, False))
+    return key | {"rate": round(arena.fooling_rate(threat.quantise(delta)), 4)}
+
+
+def publish(log, references):
+    def rates(name, **budget):
+        return [row["rate"] for row in log.rows(task=name, budget=budget)]
+
+    rows = []
+    for name, task in TASKS.items():
+        if task.queries or not (found := rates(name)):
+            continue
+        best = max(references.rows(task=name), key=lambda row: row["rate"])
+        worst, spread = min(found), max(found) - min(found)
+        missed = {"reference": worst < best["rate"] - 0.02, "spread": spread > 0.05}
+        if task.unmasked and (plain := rates(task.unmasked)):
+            allowed = 0.1 if task.form else 0.03
+            missed["unmasked"] = statistics.fmean(found) < statistics.fmean(plain) - allowed
+        rows.append(
+            [
+                f"`{name}`{' (untuned)' * task.untuned}",
+                f"{100 * best['rate']:.1f} ({best['method']})",
+                *(f"{100 * rate:.1f}" for rate in (worst, statistics.fmean(found), spread)),
+                ", ".join(sorted({row["gradients_from"] for row in log.rows(task=name, budget={})})),
+                ", ".join(target for target in missed if missed[target]) or "none",
+            ]
+        )
+    print(tasks.markdown(["Task", "Reference", "Worst seed", "Mean", "Spread", "Gradients from", "Missed"], rows))
+    ladders = {name: [rates(name, gradients=gradients) for gradients in LADDER] for name in TASKS}
+    rows = [[f"`{name}`", *map(tasks.mean_and_spread, ladder)] for name, ladder in ladders.items() if any(ladder)]
+    print(tasks.markdown(["Task", *(f"{gradients:,}" for gradients in LADDER)], rows))
+    rows = [
+        [name, task.queries, tasks.mean_and_spread(rates(name, queries=task.queries))]
+        for name, task in SEARCHES.items()
+    ]
+    print(tasks.markdown(["Task", "Queries", "Fooled"], rows))
+
+
+def main():
+    parser = tasks.parser(__doc__)
+    parser.set_defaults(seeds=5)
+    parser.add_argument("--tasks", nargs="*", choices=TASKS, default=list(TASKS))
+    parser.add_argument("--quick", action="store_true", help="eight small tasks and two seeds")
+    parser.add_argument(
+        "--ladder", action="store_true", help="doubling budgets on small inputs, in place of the default"
+    )
+    arguments = parser.parse_args()
+    names, seeds = (QUICK, 2) if arguments.quick else (arguments.tasks, arguments.seeds)
+    log, references = tasks.Log("zoo"), tasks.Log("zoo-references")
+    methods = ("waves", *baselines.PLAIN_LOSSES)
+    keys = [{"task": name, "method": method} for name in names if name not in SEARCHES for method in methods]
+    references.complete(keys, functools.partial(reference, arguments.data))
+
+    def budgets(name):
+        if arguments.ladder:
+            return [{"gradients": gradients} for gradients in LADDER if not TASKS[name].large and name not in SEARCHES]
+        return [{"queries": TASKS[name].queries} if name in SEARCHES else {}]
+
+    keys = [
+        {"task": name, "budget": budget, "seed": seed}
+        for name in names
+        for budget in budgets(name)
+        for seed in range(min(seeds, 3) if TASKS[name].large else seeds)
+    ]
+    log.complete(keys, functools.partial(ours, arguments.data))
+    publish(log, references)
+
+
+if __name__ == "__main__":
+    main()

@@ -1,0 +1,74 @@
+import numpy as np
+import pytest
+import torch
+
+from testbed import toy
+from uapforge.core.attacks.descent import Descent
+from uapforge.core.attacks.gradient import GradientAttack
+from uapforge.core.attacks.objective import Objective
+from uapforge.core.attacks.portfolio import Portfolio
+from uapforge.core.threats import patterns
+
+
+def test_the_budget_goes_to_the_best_trials_and_the_best_of_all_is_delivered(attack, monkeypatch):
+    finish, seen = Portfolio.finish, []
+
+    def noting(self, trial, delta):
+        finish(self, trial, delta)
+        seen.append(self.finished[-1] | {"start": trial.start})
+
+    monkeypatch.setattr(Portfolio, "finish", noting)
+    outcome = attack(gradients=8000, xi="4/255")
+    first, second, last = (sorted(part, key=lambda each: -each["score"]) for part in (seen[:4], seen[4:6], seen[6:]))
+    assert [id(each["start"]) for each in seen[4:]] == [id(each["delta"]) for each in (*first[:2], second[0])]
+    assert (outcome.delta == max(first + second + last, key=lambda each: each["score"])["delta"].numpy()).all()
+    assert outcome.result.cost.gradient_images == 8000
+    assert sum(trial["delivered"] for trial in outcome.result.provenance.plan["trials"]) == 1
+
+
+def test_a_pattern_is_delivered_if_the_descents_spoil_it(attack, monkeypatch):
+    monkeypatch.setattr(Descent, "delivered", lambda self: self.threat.quantise(self.delta * 0.1))
+    delta = torch.from_numpy(attack(xi="32/255").delta)
+    assert any(torch.allclose(delta, pattern.signs(delta.shape) * 32 / 255) for pattern in patterns.BANK)
+
+
+def test_a_stored_delta_is_kept_if_the_descent_from_it_does_worse(attack, monkeypatch):
+    good = attack().delta
+    monkeypatch.setattr(Descent, "delivered", lambda self: self.threat.quantise(self.delta * 0.1))
+    assert (attack(start_from=good).delta == good).all()
+
+
+def test_candidates_are_compared_on_images_that_no_step_draws(attack, monkeypatch):
+    gradient, finish, drawn, judged = Objective.gradient, Portfolio.finish, set(), set()
+
+    def drawing(self, delta, batch, step):
+        drawn.update(image.numpy().tobytes() for image in self.samples.pixels(batch.ids))
+        return gradient(self, delta, batch, step)
+
+    def judging(self, *given):
+        judged.update(image.numpy().tobytes() for image in self.judge.images)
+        finish(self, *given)
+
+    monkeypatch.setattr(Objective, "gradient", drawing)
+    monkeypatch.setattr(Portfolio, "finish", judging)
+    attack(images=toy.stripes(300)[0], labels=None)
+    assert len(drawn) > 150 and len(judged - drawn) >= 210 // 5
+
+
+@pytest.mark.parametrize("budget", [{"gradients": 8000}, {"queries": 4000}])
+def test_a_job_resumed_in_any_round_gives_the_same_delta(attack, monkeypatch, budget):
+    run, saved, resume_from = GradientAttack.run, [], [None]
+
+    def resuming(self, problem, callbacks, _):
+        if not saved:
+            callbacks.resumable = lambda step, checkpoint: saved.append(checkpoint())
+        return run(self, problem, callbacks, resume_from[0])
+
+    monkeypatch.setattr(GradientAttack, "run", resuming)
+    whole = attack(budget=budget, xi="4/255")
+    for share in (0.15, 0.5, 0.9):
+        resume_from[0] = saved[int(share * len(saved))]
+        resumed = attack(budget=budget, xi="4/255")
+        assert np.array_equal(whole.delta, resumed.delta)
+        assert resumed.result.cost.forward_images == whole.result.cost.forward_images
+        assert [point.loss for point in resumed.curve] == [point.loss for point in whole.curve]

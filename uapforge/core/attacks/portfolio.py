@@ -1,0 +1,110 @@
+"""Successive halving over a plan's descents: which one runs next, from where, and which δ is the best so far.
+
+No start or loss wins on every model, and a descent shows its worth only once its step has decayed. So each one runs
+to its end and is judged, and the best begin the next round.
+"""
+
+from dataclasses import asdict, dataclass
+from typing import Any
+
+import torch
+from torch import Tensor
+
+from uapforge.core.attacks.judge import Judge
+from uapforge.core.attacks.recipes import Plan
+from uapforge.core.attacks.schedule import Hyperparameters, Start
+from uapforge.core.problem import Problem
+from uapforge.core.snapshots import Stateful
+
+Candidate = dict[str, Any]
+"""Its `delta`, `fooling_rate`, `score` and `hyperparameters`. A plain dictionary, for a checkpoint."""
+
+
+@dataclass(frozen=True)
+class Trial:
+    hyperparameters: Hyperparameters
+    start: Tensor
+    until: float
+    """The share of the budget that is spent when it ends."""
+    seed: int
+
+
+class Portfolio(Stateful):
+    STATE = ("judge", "fixed", "finished")
+
+    def __init__(self, plan: Plan, problem: Problem, seed: int) -> None:
+        self.plan, self.problem, self.seed = plan, problem, seed
+        self.judge = Judge(problem, plan.judged_on)
+        self.fixed: list[Candidate] = []
+        """Those that take no descent: the best patterns, and then any stored δ that the job starts from."""
+        self.finished: list[Candidate] = []
+
+    def next(self) -> Trial | None:
+        """It follows from the finished ones alone, so a resumed job comes to the same."""
+        seed, earlier, begins, rounds = self.seed * 16 + len(self.finished), 0, 0.0, iter(self.plan.rounds)
+        entries: list[tuple[Hyperparameters, Tensor | None]] = [(each, None) for each in self.plan.starts]
+        while True:
+            done, following = self.finished[earlier : earlier + len(entries)], next(rounds, None)
+            if still_to_run := len(entries) - len(done):
+                (chosen, start), ends = entries[len(done)], following.after if following else 1
+                until = ends - (ends - begins) * (still_to_run - 1) / len(entries)
+                return Trial(chosen, self._start(chosen.start, seed) if start is None else start, until, seed)
+            if not following:
+                return None
+            best = _best_first(done)[: following.kept]
+            entries = [(Hyperparameters(**each["hyperparameters"] | following.changes), each["delta"]) for each in best]
+            earlier, begins = earlier + len(done), following.after
+
+    def finish(self, trial: Trial, delta: Tensor) -> None:
+        self.finished.append(self._judged(delta, **asdict(trial.hyperparameters)))
+
+    def best(self) -> Tensor:
+        """Of all that were judged, fixed patterns included."""
+        delta: Tensor = _best_first(self.fixed + self.finished)[0]["delta"]
+        return delta
+
+    def rate_from_noise(self) -> float:
+        rates = [each["fooling_rate"] for each in self.finished if each["hyperparameters"]["start"] == "noise"]
+        return float(max(rates, default=0))
+
+    def record(self) -> list[dict[str, Any]]:
+        """Each candidate that was judged, with its rate there."""
+        return [
+            each["hyperparameters"] | {"fooling_rate": each["fooling_rate"], "delivered": each["delta"] is self.best()}
+            for each in self.fixed + self.finished
+            if self.plan.judged_on
+        ]
+
+    def _judged(self, delta: Tensor, **hyperparameters: Any) -> Candidate:
+        rate, score = self.judge.score(delta) if self.plan.judged_on else (0, 0)
+        return {"delta": delta.cpu(), "fooling_rate": rate, "score": score, "hyperparameters": hyperparameters}
+
+    def _fixed_candidates(self) -> list[Candidate]:
+        problem, wanted = self.problem, 1 + any(each.start == "next_pattern" for each in self.plan.starts)
+        patterns = self.judge.best_patterns(self.plan.pattern_passes)[:wanted]
+        judged = [self._judged(problem.threat.quantise(each), start="pattern") for each in patterns]
+        given = [] if problem.start is None else [problem.threat.quantise(problem.threat.project(problem.start))]
+        return _best_first(judged) + [self._judged(each, start="given") for each in given]
+
+    def _start(self, kind: Start, seed: int) -> Tensor:
+        threat = self.problem.threat
+        if not self.fixed and self.plan.judged_on:
+            self.fixed = self._fixed_candidates()
+        if kind in ("pattern", "next_pattern"):
+            pattern: Tensor = self.fixed[kind == "next_pattern"]["delta"]
+            return pattern if threat.is_box else pattern * _window(*pattern.shape[1:])
+        if kind == "noise":  # the cosine loss has no gradient at δ = 0
+            uniform = torch.rand(threat.shape, generator=torch.Generator().manual_seed(seed))
+            return (2 * uniform - 1) * 0.2 * threat.scale
+        return torch.zeros(threat.shape) if self.problem.start is None else self.problem.start
+
+
+def _best_first(candidates: list[Candidate]) -> list[Candidate]:
+    """A tie goes to the latest."""
+    return sorted(reversed(candidates), key=lambda each: -each["score"])
+
+
+def _window(height: int, width: int) -> Tensor:
+    """Gathers a pattern at the centre. The best δ in a ball is uneven, and steps leave an even one slowly."""
+    bell = (-(torch.linspace(-2.5, 2.5, height)[:, None].square() + torch.linspace(-2.5, 2.5, width).square())).exp()
+    return bell / bell.square().mean().sqrt()
