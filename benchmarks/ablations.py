@@ -52,9 +52,8 @@ def main():
 
     def change(part, name):
         without, with_it = log.rows(without=part, task=name), whole.rows(task=name, budget={})
-        if not (without and with_it):
-            return ""
-        return f"{100 * (statistics.fmean(r['rate'] for r in without) - statistics.fmean(r['rate'] for r in with_it)):+.1f}"
+        means = [statistics.fmean(row["rate"] for row in rows) for rows in (without, with_it) if rows]
+        return f"{100 * (means[0] - means[1]):+.1f}" if len(means) == 2 else ""
 
     print(tasks.markdown(["Without", *TASKS], [[part, *(change(part, name) for name in TASKS)] for part in WITHOUT]))
 

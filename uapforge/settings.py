@@ -42,7 +42,7 @@ class Settings(BaseSettings):
     max_queued_jobs: int = 10_000
     """Of one project."""
     max_gradients: int = 10_000_000
-    """The largest `budget.gradients`."""
+    """The largest `budget.gradients` or `budget.queries`."""
     max_seconds: Seconds = 86_400
     """The largest `budget.seconds`."""
     retention_days: Seconds | None = None

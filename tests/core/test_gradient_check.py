@@ -108,3 +108,10 @@ def test_an_int8_model_is_fooled_as_its_float_form_is(cnn, unmasked, tmp_path):
     onnx_files.convert(file, folder, Description({"mean": 0.5, "std": 0.25}))
     result = uapforge.attack(folder, IMAGES, LABELS, budget={"gradients": 768}).result
     assert result.gradients_from == "straight_through" and result.fooling_rate > unmasked - 0.05
+
+
+def test_a_function_may_give_only_its_answer_but_not_as_a_number(attack, cnn):
+    with pytest.raises(InputError, match="one-hot"):
+        attack(lambda images: cnn(images).argmax(1))
+    result = attack(lambda images: torch.eye(4)[cnn(images).argmax(1)], gradients=4000).result
+    assert result.gradients_from == "search" and result.fooling_rate > result.controls.noise

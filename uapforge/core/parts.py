@@ -77,11 +77,10 @@ def _threat(spec: JobSpec, shape: Shape, stored: Delta | None) -> Threat:
 def _attack(spec: JobSpec, shape: Shape) -> Attack | None:
     if spec.perturbation:
         return None
-    recipe = recipes.Recipe(spec.recipe, spec.smoke, spec.data_free, spec.tuning)
+    recipe = recipes.Recipe(spec.recipe, spec.smoke, spec.data_free, spec.tuning, spec.prior)
     gradients = recipe.gradient_budget(spec.budget, default_gradients(spec, shape), 1 + len(spec.extra_models))
     return GradientAttack(
         recipe,
-        spec.prior,
         gradients,
         spec.budget.seconds,
         spec.budget.queries,

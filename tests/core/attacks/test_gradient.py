@@ -5,6 +5,7 @@ from torch import nn
 
 import uapforge
 from testbed import toy
+from uapforge.core.attacks.descent import Descent
 from uapforge.core.attacks.objective import Objective
 
 
@@ -23,9 +24,15 @@ def test_on_a_linear_model_the_known_optimum_is_found(recipe, norm):
     assert (delta - best).abs().max() < (1e-6 if norm == "linf" else 1.5 / 255)
 
 
-def test_in_a_ball_delta_starts_at_the_centre_and_in_a_box_everywhere(attack):
+def test_in_a_ball_delta_starts_at_the_centre_and_in_a_box_everywhere(attack, monkeypatch):
+    monkeypatch.setattr(
+        Descent, "delivered", lambda self: starts.append(self.delta) or self.threat.quantise(self.delta)
+    )
+    starts = []
+
     def central_share(**fields):
-        energy = attack(gradients=16, **fields).delta ** 2
+        attack(gradients=16, tuning={"step_size": 1e-6}, **fields)
+        energy = starts[-1] ** 2
         return energy[:, 4:12, 4:12].sum() / energy.sum()
 
     assert central_share(norm="l2", xi=1.0) > 0.9 and central_share() == pytest.approx(0.25, abs=0.02)
@@ -91,3 +98,17 @@ def test_a_longer_job_ends_on_whole_images_and_frees_a_transformers_tile(attack,
         plan = result.provenance.plan
         assert plan["crop"] == 0 and plan["tile"] in tiles and result.cost.gradient_images == gradients
         assert result.fooling_rate > result.controls.noise + 0.2
+
+
+def test_a_model_that_resizes_its_input_gets_no_crops(attack, cnn):
+    resizing = toy.Then(cnn, lambda images: nn.functional.interpolate(images, (128, 128)))
+    result = attack(resizing, *toy.stripes(120, shape=(128, 128)), gradients=16).result
+    assert not result.provenance.plan["crop"] and "resizes" in result.provenance.fallbacks["Then"]["crops"]
+
+
+def test_a_prior_that_keeps_a_share_is_given_more_images(attack):
+    plans = [
+        attack(gradients=64, prior={"type": "entropy", "topk_ratio": share}).result.provenance.plan
+        for share in (1, 0.5)
+    ]
+    assert plans[1]["samples"] == 2 * plans[0]["samples"]

@@ -7,6 +7,7 @@ from torch import nn
 import uapforge
 from testbed import toy
 from testbed.toy import Then
+from uapforge.core.evaluation import diagnostics
 
 IMAGES, LABELS = toy.stripes(600)
 
@@ -88,3 +89,15 @@ def test_nan_gradients_of_some_images_leave_the_others_and_are_named(attack, cnn
     sound, spoiled = attack().result, attack(Then(cnn, root_at_zero)).result
     assert spoiled.has("nan_gradients") and not sound.has("nan_gradients")
     assert spoiled.fooling_rate == pytest.approx(sound.fooling_rate, abs=0.06)
+
+
+@pytest.mark.parametrize(
+    ("rate", "from_noise", "doubted"), [(0.45, 0.35, False), (0.45, 0.1, True), (0.35, 0.35, True)]
+)
+def test_matching_the_best_pattern_is_doubted_unless_the_optimizer_has_shown_that_it_works(
+    attack, rate, from_noise, doubted
+):
+    result = attack(gradients=64).result
+    controls = result.controls.model_copy(update={"images": 500, "delta": rate, "pattern": 0.45, "noise": 0.08})
+    found = diagnostics.of_scores(result.model_copy(update={"controls": controls}), False, from_noise)
+    assert any(each.code == "no_better_than_controls" for each in found) == doubted

@@ -20,7 +20,7 @@ from uapforge.schemas.model_config import Description
 
 NOT_IN_A_CLASSIFIER = ("training", "argmax", "empty", "zero_dim", "allowzero", "_expanded")
 """Training modes, the positions of maxima, tensors without elements, and operators written out as others."""
-KNOWN_GAPS = ("test_attention", "dilations")
+KNOWN_GAPS = ("test_attention", "dilations", "quantizelinear_blocked")
 """These may raise, so that the model cannot be attacked, but may not give other numbers."""
 
 

@@ -31,7 +31,7 @@ def drawn(attack, cnn):
         fields = {"recipe": "classic", "stop_at": None, "tuning": {"precision": "float32", "batch_size": 32}} | fields
         model, scored = toy.Then(cnn, note), toy.stripes(40, seed=1)
         outcome = attack(model, IMAGES, LABELS, gradients, eval_images=scored, prior=prior, xi="6/255", **fields)
-        return torch.from_numpy(outcome.delta), torch.cat(seen)
+        return torch.from_numpy(outcome.delta), torch.cat(seen)[:gradients]  # any more are the per-image attack's
 
     return run
 

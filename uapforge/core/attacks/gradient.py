@@ -25,7 +25,6 @@ from uapforge.core.priors.sampler import Sampler
 from uapforge.core.problem import Problem, is_large
 from uapforge.core.runtime import batching
 from uapforge.core.threats.threat import Shape
-from uapforge.schemas.options import Prior
 
 _CHECKPOINT_FORMAT = 4
 
@@ -33,7 +32,6 @@ _CHECKPOINT_FORMAT = 4
 @dataclass(frozen=True)
 class GradientAttack:
     recipe: Recipe
-    prior: Prior
     gradients: int | None
     seconds: float | None
     """At least one of the two is set."""
@@ -100,7 +98,7 @@ class GradientAttack:
             sampler = last.sampler
         else:
             samples = FittingSet(problem, chosen.samples, chosen.crop, self.seed, with_energies=chosen.feature_loss)
-            sampler = Sampler(samples, self.prior, trial.seed, replacement=chosen.optimizer == "sign")
+            sampler = Sampler(samples, self.recipe.prior, trial.seed, replacement=chosen.optimizer == "sign")
         objective = (
             Search(sampler.samples, chosen.loss, trial.seed)
             if budget.in_queries

@@ -101,7 +101,7 @@ class Portfolio(Stateful):
 
 def _best_first(candidates: list[Candidate]) -> list[Candidate]:
     """A tie goes to the latest."""
-    return sorted(reversed(candidates), key=lambda each: -each["score"])
+    return sorted(candidates, key=lambda each: each["score"])[::-1]
 
 
 def _window(height: int, width: int) -> Tensor:

@@ -63,6 +63,7 @@ class Recipe:
     data_free: bool
     tuning: Tuning
     """The user's overrides."""
+    prior: options.Prior
 
     def gradient_budget(self, given: options.Budget, default: int, models: int) -> int | None:
         """None if only the clock ends the job."""
@@ -89,9 +90,12 @@ class Recipe:
         return 2.5 if _patch_size(problem) else 5
 
     def plan(self, problem: Problem, budget: Budget) -> Plan:
-        make = _for_large if is_large(problem.shape) else _for_small
-        make = _for_search if budget.in_queries else _classic if self.name == "classic" else make
+        auto = _for_large if is_large(problem.shape) else _for_small
+        make = _for_search if budget.in_queries else _classic if self.name == "classic" else auto
         plan = make(problem, budget, self._loss(problem), budget.planned // len(problem.networks))
+        if make is _for_small and self.prior.type != "uniform":  # or δ would overfit the few that the prior keeps
+            samples = int(plan.starts[0].samples / self.prior.topk_ratio)
+            plan = replace(plan, starts=tuple(replace(start, samples=samples) for start in plan.starts))
         if self.smoke:
             plan = Plan(plan.only(batch_size=32, start="noise" if self.name != "classic" else "zero").starts)
         if problem.start is not None:  # a stored δ need not be a tile, and a full-sized step would undo it

@@ -50,7 +50,9 @@ def has_steps(model: Logits, images: Tensor) -> bool:
     """Whether `outputs` would give these images other gradients than the model does."""
     try:
         with torch.enable_grad(), _Passing() as passing:
-            scores = model(images.clone().requires_grad_())
+            model(images[:1].clone().requires_grad_())
     except (RuntimeError, TypeError, ValueError):  # it leaves torch
         return False
-    return passing.met_a_step or (model.head == "softmax" and bool((scores.topk(2).values < -SATURATED_LEAD).any()))
+    return bool(
+        passing.met_a_step or (model.head == "softmax" and model(images).topk(2).values.min() < -SATURATED_LEAD)
+    )

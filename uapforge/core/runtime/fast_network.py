@@ -31,7 +31,7 @@ class FastNetwork:
     straight_through: bool = False
     before: Callable[[Tensor], Tensor] | None = None
     """What happens to the images first."""
-    _packed: packed_weights.Store = field(default_factory=dict)
+    _packed: packed_weights.Store | None = field(default_factory=dict)
 
     def __call__(self, images: Tensor) -> Tensor:
         images = self.before(images) if self.before else images
@@ -39,8 +39,8 @@ class FastNetwork:
             return straight_through.outputs(self.module, images) if self.straight_through else self.module(images)
 
     def unpacked(self) -> "FastNetwork":
-        """The same, holding no packed weights until it runs."""
-        return replace(self, _packed={})
+        """The same without packed weights, for passes too few to repay packing them."""
+        return replace(self, _packed=None)
 
     def with_log_energy(self, images: Tensor) -> tuple[Tensor, Tensor]:
         """The outputs, and the logarithm of each image's mean square pooled feature; or 0, if it has none."""

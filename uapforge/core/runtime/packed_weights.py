@@ -91,7 +91,7 @@ def unavailable_for(model: nn.Module, dtype: torch.dtype) -> bool:
 
 
 @contextlib.contextmanager
-def kept_in(store: Store) -> Iterator[None]:
+def kept_in(store: Store | None) -> Iterator[None]:
     token = _kept.set(store)
     try:
         yield

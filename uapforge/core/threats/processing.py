@@ -1,5 +1,6 @@
 """What a pipeline may do to an image before the model sees it: the real thing to score, and a gradient to fit."""
 
+import functools
 import io
 
 import numpy as np
@@ -38,9 +39,8 @@ def process_with_gradients(images: Tensor, processing: Processing) -> Tensor:
     real = torch.empty_like(images).copy_(torch.from_numpy(process(pixels, processing, keys))) / 255
     if not images.requires_grad:
         return real
-    smooth = torch.cat(
-        [_smooth(image, processing, key) for image, key in zip(images.split(1), keys.tolist(), strict=True)]
-    )
+    parts = images.split(1 if isinstance(processing.resize, tuple) else len(images))  # of one scale each
+    smooth = torch.cat([_smooth(part, processing, key) for part, key in zip(parts, keys.tolist(), strict=False)])
     return real + (smooth - smooth.detach())
 
 
@@ -58,13 +58,19 @@ def _scaled(size: tuple[int, ...], scale: float) -> tuple[int, int]:
     return max(1, round(size[0] * scale)), max(1, round(size[1] * scale))
 
 
+@functools.cache
+def _levels(bits: int) -> list[int]:
+    """What each 8-bit value becomes."""
+    spacing = 255 / (2**bits - 1)
+    return [round(round(value / spacing) * spacing) for value in range(256)]
+
+
 def _real(picture: Image.Image, processing: Processing, key: int) -> Image.Image:
     scale, quality = _scale_and_quality(processing, key)
     for size in (_scaled(picture.size, scale), picture.size) if scale else ():
         picture = picture.resize(size, Image.Resampling.BILINEAR)
     if processing.bit_depth:
-        spacing = 255 / (2**processing.bit_depth - 1)
-        picture = picture.point(lambda value: round(round(value / spacing) * spacing))
+        picture = picture.point(_levels(processing.bit_depth) * len(picture.getbands()))
     if quality:
         buffer = io.BytesIO()
         picture.save(buffer, "JPEG", quality=quality)
@@ -72,13 +78,13 @@ def _real(picture: Image.Image, processing: Processing, key: int) -> Image.Image
     return picture
 
 
-def _smooth(image: Tensor, processing: Processing, key: int) -> Tensor:
+def _smooth(images: Tensor, processing: Processing, key: int) -> Tensor:
     """Without any rounding. What remains of JPEG is that it keeps colour at half the resolution."""
-    (scale, quality), whole = _scale_and_quality(processing, key), image.shape[2:]
+    (scale, quality), whole = _scale_and_quality(processing, key), images.shape[2:]
     for size in (_scaled(whole, scale), whole) if scale else ():
-        image = functional.interpolate(image, size, mode="bilinear", antialias=True)
-    if quality and image.shape[1] == 3:
-        luma = (image * image.new_tensor(_LUMA).view(3, 1, 1)).sum(1, keepdim=True)
-        colour = functional.avg_pool2d(image - luma, 2, ceil_mode=True)
-        image = luma + functional.interpolate(colour, scale_factor=2, mode="bilinear")[..., : whole[0], : whole[1]]
-    return image
+        images = functional.interpolate(images, size, mode="bilinear", antialias=True)
+    if quality and images.shape[1] == 3:
+        luma = (images * images.new_tensor(_LUMA).view(3, 1, 1)).sum(1, keepdim=True)
+        colour = functional.avg_pool2d(images - luma, 2, ceil_mode=True)
+        images = luma + functional.interpolate(colour, scale_factor=2, mode="bilinear")[..., : whole[0], : whole[1]]
+    return images
