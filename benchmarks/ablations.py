@@ -9,7 +9,7 @@ from benchmarks import tasks, zoo
 from uapforge.core.attacks import portfolio, schedule
 from uapforge.core.attacks.recipes import Recipe
 
-TASKS = ("hardened-10", "uat-10", "pgd-8", "r20-4", "r20-l2", "r20-resize")
+TASKS = ("hardened-10", "pgd-8", "r20-4", "r20-l2")
 
 
 def after(owner, method, change):

@@ -127,6 +127,8 @@ def test_a_repeated_submission_makes_one_job(stack):
         ({"model": "\ud800"}, "model", "string"),
         ({"start_from": "nothing"}, "start_from", "perturbations add"),
         ({"budget": {"gradients": 10**9}}, "budget", "at most"),
+        ({"budget": {"queries": 10**9}}, "budget", "at most"),
+        ({"fit_on": "nothing"}, "fit_on", "no model named"),
     ],
 )
 def test_a_bad_spec_gets_a_422_with_field_and_fix(stack, change, field, fix):

@@ -46,13 +46,13 @@ def check_regression(limit: float, attacks: Attacks, baseline: Sequence[Run]) ->
     def unclear(reason: str) -> Check:
         return Check(name=name, verdict="inconclusive", reason=reason)
 
-    for run in baseline:
-        if differing := min((_differences(runs[0], run) for runs in kinds), key=len):
-            return unclear(f"a run of the baseline differs in {', '.join(differing)}")
     if len(weights := set(map(_weights, baseline))) > 1:
         return unclear("the baseline's runs are on different models")
     if weights == {_weights(attacks.own[0])}:
         return Check(name=name, verdict="passed", reason="the model is the baseline, bit for bit", limit=limit, value=0)
+    for run in baseline:
+        if differing := min((_differences(runs[0], run) for runs in kinds), key=len):
+            return unclear(f"a run of the baseline differs in {', '.join(differing)}")
     checks = []
     for runs in kinds:
         by_seed = {run.result.provenance.spec["seed"]: run for run in baseline if not _differences(runs[0], run)}
