@@ -10,6 +10,7 @@ from uapforge.core.attacks import portfolio, schedule
 from uapforge.core.attacks.recipes import Recipe
 
 TASKS = ("hardened-10", "pgd-8", "r20-4", "r20-l2")
+SHORT = {"gradients": 2048}
 
 
 def after(owner, method, change):
@@ -34,28 +35,25 @@ WITHOUT = {
 
 def run(data, key):
     with WITHOUT[key["without"]]:
-        return key | zoo.fit(data, key["task"], seed=key["seed"])
+        return key | zoo.fit(data, key["task"], seed=key["seed"], budget=key["budget"])
 
 
 def main():
-    parser = tasks.parser(__doc__)
-    parser.set_defaults(seeds=1)
-    arguments, log, whole = parser.parse_args(), tasks.Log("ablations"), tasks.Log("zoo")
-    keys = [
-        {"without": part, "task": name, "seed": seed}
-        for part in WITHOUT
-        for name in TASKS
-        for seed in range(arguments.seeds)
-        if "L2" not in part or zoo.TASKS[name].norm == "l2"
-    ]
-    log.complete(keys, functools.partial(run, arguments.data))
+    arguments, log, whole = tasks.parser(__doc__).parse_args(), tasks.Log("ablations"), tasks.Log("zoo")
+    short = [part for part in WITHOUT if part not in ("trials", "the cosine start")]  # it has neither
+    for budget, parts, seeds in (({}, WITHOUT, 1), (SHORT, short, arguments.seeds)):
+        runs = [{"task": name, "budget": budget, "seed": seed} for name in TASKS for seed in range(seeds)]
+        whole.complete(runs, functools.partial(zoo.ours, arguments.data))
+        keys = [key | {"without": part} for part in parts for key in runs if "L2" not in part or "l2" in key["task"]]
+        log.complete(keys, functools.partial(run, arguments.data))
+        rows = [[part, *(change(log, whole, part, task=name, budget=budget) for name in TASKS)] for part in parts]
+        print(tasks.markdown(["Without", *TASKS], rows))
 
-    def change(part, name):
-        without, with_it = log.rows(without=part, task=name), whole.rows(task=name, budget={})
-        means = [statistics.fmean(row["rate"] for row in rows) for rows in (without, with_it) if rows]
-        return f"{100 * (means[0] - means[1]):+.1f}" if len(means) == 2 else ""
 
-    print(tasks.markdown(["Without", *TASKS], [[part, *(change(part, name) for name in TASKS)] for part in WITHOUT]))
+def change(log, whole, part, **key):
+    sides = log.rows(without=part, **key), whole.rows(**key)
+    means = [statistics.fmean(row["rate"] for row in rows) for rows in sides if rows]
+    return f"{100 * (means[0] - means[1]):+.1f}" if len(means) == 2 else ""
 
 
 if __name__ == "__main__":

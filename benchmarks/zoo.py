@@ -25,9 +25,8 @@ def fit(data, name, **fields):
     threat = {"norm": task.norm, "xi": task.bound, "processing": task.processing, "task": "single_label"}
     labels = None if task.form is Binary else arena.labels
     outcome = uapforge.attack(model, arena.fitting, labels, holdout=8 / len(arena.fitting), **threat | fields)
-    result = outcome.result
-    measured = {"gradients_from": result.gradients_from, "seconds": round(result.cost.seconds, 1)}
-    return measured | {"rate": round(arena.fooling_rate(outcome.delta), 4), "passes": outcome.curve[-1].passes}
+    rate = round(arena.fooling_rate(outcome.delta), 4)
+    return {"gradients_from": outcome.result.gradients_from, "rate": rate, "passes": outcome.curve[-1].passes}
 
 
 def ours(data, key):

@@ -95,7 +95,6 @@ TASKS = {
     "r20-saturated": Task(R20, 6, form=Saturated, unmasked="r20-6"),
     "r20-int8": Task(f"{R20}-int8", 6, unmasked="r20-6"),
     "resnet18-resize": Task(R18, 10, processing={"resize": 0.5}),
-    "resnet18-4": Task(R18, 4),
     "r20-noisy": Task(R20, 6, form=Noisy, untuned=True),
     "r20-binary": Task(R20, 4, form=Binary, untuned=True),
     "r56-2": Task("cifar10-resnet56", 2, untuned=True),

@@ -50,9 +50,7 @@ class GradientAttack:
         # After an upgrade, or on a device where the model's gradients fare otherwise, a job starts again.
         resumed = (saved.get("format"), saved.get("gradients_from")) == (_CHECKPOINT_FORMAT, problem.gradients_from)
         searches = problem.gradients_from == "search"
-        images = (
-            (self.queries or (self.gradients and self.gradients * QUERIES_A_GRADIENT)) if searches else self.gradients
-        )
+        images = self._queries() if searches else self.gradients
         pace = saved["pace"] if resumed else self._pace(problem, images, searches)
         budget = Budget(problem.cost, searches, images or math.inf, self.seconds or math.inf, *pace)
         portfolio = Portfolio(self.recipe.plan(problem, budget), problem, self.seed)
@@ -88,6 +86,9 @@ class GradientAttack:
             monitor.validate(portfolio.best())
         delta = monitor.best if self.stop_at and len(monitor.best) else portfolio.best()
         return self._report(delta, descent, monitor, portfolio)
+
+    def _queries(self) -> int | None:
+        return self.queries or (self.gradients and self.gradients * QUERIES_A_GRADIENT)
 
     def _descent(self, problem: Problem, budget: Budget, trial: Trial, last: Descent | None) -> Descent:
         """A tile begins as the top left corner of the start. The `last` descent lends its sampler, if that suits."""
@@ -138,7 +139,7 @@ class GradientAttack:
             "fitting_images": min(sampler.samples.count, len(monitor.problem.images)),
             "precision": str(problem.networks[0].module.dtype).removeprefix("torch."),
             "threads": torch.get_num_threads(),
-            "trials": portfolio.record(),
+            "trials": portfolio.record(delta),
         }
         doubts = [*diagnostics.of_convergence(monitor, self.recipe.smoke), *diagnostics.of_prior(sampler)]
         if isinstance(objective, Objective):

@@ -67,10 +67,10 @@ class Portfolio(Stateful):
         rates = [each["fooling_rate"] for each in self.finished if each["hyperparameters"]["start"] == "noise"]
         return float(max(rates, default=0))
 
-    def record(self) -> list[dict[str, Any]]:
+    def record(self, delivered: Tensor) -> list[dict[str, Any]]:
         """Each candidate that was judged, with its rate there."""
         return [
-            each["hyperparameters"] | {"fooling_rate": each["fooling_rate"], "delivered": each["delta"] is self.best()}
+            each["hyperparameters"] | {"fooling_rate": each["fooling_rate"], "delivered": each["delta"] is delivered}
             for each in self.fixed + self.finished
             if self.plan.judged_on
         ]
