@@ -279,7 +279,11 @@ def test_a_policy_with_a_target_is_judged_on_the_share_sent_there(light):
 
 def test_a_model_can_pass_behind_processing(light):
     model, spec = light
-    (check,), _ = judged(model, spec | {"xi": "4/255", "processing": {"bit_depth": 7}}, max_fooling_rate=0.5)
+    policy = Policy(
+        spec=spec | {"xi": "4/255", "processing": {"bit_depth": 7}, "budget": {"gradients": 1024}}, max_fooling_rate=0.5
+    )
+    runs = [attacked(policy.specs(str(model))[0])]
+    (check,) = decide(policy, Attacks(runs, runs, runs), [])
     assert check.verdict == "passed" and "after reducing to 7 bits" in check.reason
 
 
