@@ -57,6 +57,7 @@ def test_missing_or_misleading_gradients_lead_to_a_search(attack, cnn, before):
 
 
 def test_a_random_model_keeps_its_gradients(attack, cnn, unmasked):
+    torch.manual_seed(0)
     result = attack(Then(cnn, lambda x: x + 0.1 * torch.randn_like(x))).result
     assert result.gradients_from == "model" and result.fooling_rate > unmasked - 0.1
 
