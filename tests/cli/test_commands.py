@@ -129,7 +129,7 @@ def test_the_gate_tells_a_weaker_model_from_its_baseline_and_from_earlier_runs(c
     (better,) = cli(f"{gate} --model steadier --baseline weaker --out first")["checks"]
     earlier = " ".join(f"--baseline-job first/model-seed{seed}" for seed in range(3))
     (worse,) = cli(f"{gate} --model weaker {earlier} --out second", code=1)["checks"]
-    rates = [json.loads(file.read_text())["fooling_rate"] for file in sorted(tmp_path.glob("first/*/result.json"))]
+    rates = [json.loads(file.read_text())["fooling_rate"] for file in sorted(tmp_path.glob("first/*seed?/result.json"))]
     assert worse["value"] == pytest.approx(np.mean(rates[:3]) - np.mean(rates[3:])) == -better["value"]
     assert worse["value"] > 0.05
 
