@@ -44,8 +44,11 @@ def runner_for(url: str | None) -> "Runner":
         from uapforge.cli.remote_runner import Remote
 
         return Remote(connect(url))
+    gc.disable()  # torch's import makes a million lasting objects, and going over them again and again takes seconds
     from uapforge.cli.local_runner import Local
 
+    gc.freeze()
+    gc.enable()
     return Local()
 
 

@@ -1,5 +1,7 @@
 """Finds a form of a model whose gradients lead somewhere. A defence that only hides them must not read as robust."""
 
+import contextlib
+from collections.abc import Iterator
 from dataclasses import replace
 
 import torch
@@ -23,11 +25,27 @@ _MOST_IMAGES = 8
 
 def with_usable_gradients(task: Task, network: FastNetwork, pixels: Tensor, cost: CostCounter) -> FastNetwork | None:
     """`network`, the same with gradients straight through its steps, or None. `pixels` are real images."""
-    images = batching.to_float(pixels[:_MOST_IMAGES])
-    forms = [network]
-    if straight_through.has_steps(network.module, images):
-        forms.insert(0, replace(network, straight_through=True))
-    return next((form for form in forms if _leads_somewhere(task, form.unpacked(), images, cost)), None)
+    images, forms = batching.to_float(pixels[:_MOST_IMAGES]), [network]
+    probes = images if network.module.head == "softmax" else images[:1]  # a softmax may saturate on only some
+    cost.count(forward=len(probes))
+    with _may_leave_torch():
+        if straight_through.has_steps(network.module, probes):
+            forms.insert(0, replace(network, straight_through=True))
+    for form in forms:
+        with _may_leave_torch():
+            if _leads_somewhere(task, form.unpacked(), images, cost):
+                return form
+    return None
+
+
+@contextlib.contextmanager
+def _may_leave_torch() -> Iterator[None]:
+    """A model that goes through NumPy, or detaches its outputs, raises when it is asked for a gradient."""
+    try:
+        yield
+    except (RuntimeError, TypeError, ValueError) as error:
+        if batching.is_out_of_memory(error):
+            raise
 
 
 def _leads_somewhere(task: Task, network: FastNetwork, images: Tensor, cost: CostCounter) -> bool:
@@ -53,16 +71,11 @@ def _falls(task: Task, network: FastNetwork, image: Tensor, generator: torch.Gen
             return network(images)
 
     leaf = image.clone().requires_grad_()
-    try:
-        with torch.enable_grad():
-            outputs = outputs_of(leaf)
-            answers = task.answers(outputs.detach())
-            lead = task.lead(outputs, answers).sum()
-            gradient = torch.autograd.grad(lead, leaf)[0].nan_to_num(0, 0, 0)
-    except (RuntimeError, TypeError, ValueError) as error:  # it detaches, or leaves torch
-        if batching.is_out_of_memory(error):
-            raise
-        return torch.zeros(4)
+    with torch.enable_grad():
+        outputs = outputs_of(leaf)
+        answers = task.answers(outputs.detach())
+        lead = task.lead(outputs, answers).sum()
+        gradient = torch.autograd.grad(lead, leaf)[0].nan_to_num(0, 0, 0)
 
     @torch.no_grad()
     def fall(signs: Tensor) -> float:

@@ -7,7 +7,6 @@ from pathlib import Path
 
 from uapforge.core.models.classifier import Classifier
 from uapforge.core.models.folder import LAYOUT, load_folder
-from uapforge.core.models.hub import load_hub
 from uapforge.core.runtime.precision import exact_float32
 from uapforge.datasets.choices import Choices, path_and_choices
 from uapforge.datasets.pack import FORMAT, Dataset, is_pack, pack_path
@@ -72,11 +71,17 @@ def load_dataset(path: Path, cache: Cache, choices: Choices | None = None) -> Da
 def load_model(name: str, path: Path | None, cache: Cache) -> Classifier:
     key = (name, archives.stamp_of(path) if path else "")
     if key not in _recent_models:
-        _recent_models[key] = load_folder(name, _as_folder(path, key[1], cache)) if path else load_hub(name)
+        _recent_models[key] = load_folder(name, _as_folder(path, key[1], cache)) if path else _from_hub(name)
     _recent_models.move_to_end(key)
     while len(_recent_models) > 1 and sum(map(_bytes_of, _recent_models.values())) > _MODEL_MEMORY_BYTES:
         _recent_models.popitem(last=False)
     return _recent_models[key]
+
+
+def _from_hub(name: str) -> Classifier:
+    from uapforge.core.models.hub import load_hub  # here, as its libraries take seconds to import
+
+    return load_hub(name)
 
 
 def _as_folder(path: Path, stamp: str, cache: Cache) -> Path:

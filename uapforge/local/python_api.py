@@ -64,9 +64,8 @@ def attack(
     in_memory = {}
     for field, source in (("model", model), ("fit_on", fields.get("fit_on"))):
         if callable(source):
-            fields[field] = getattr(source, "__name__", type(source).__name__).strip("<>") + " to fit on" * (
-                field != "model"
-            )
+            name = getattr(source, "__name__", type(source).__name__).strip("<>")
+            fields[field] = name if field == "model" else f"{name} to fit on"
             in_memory[fields[field]] = source
         elif isinstance(source, str | os.PathLike):
             fields[field] = os.fspath(source)

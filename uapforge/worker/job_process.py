@@ -1,5 +1,6 @@
 """The warm process that runs one job after another. It never touches the database."""
 
+import gc
 import io
 import logging
 import os
@@ -120,6 +121,7 @@ def main(descriptor: int, device_name: str) -> None:
     if device.type == "cpu":
         limit_memory(settings)
     file_store = FileStore(settings)
+    gc.freeze()  # or each full collection would go over all that torch has imported
     while True:
         order = orders.get()
         pipe.send(_run(order, file_store, device, _Reporter(pipe.send, settings.checkpoint_seconds)))

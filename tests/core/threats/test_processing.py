@@ -21,6 +21,18 @@ def test_fitting_sees_the_pixels_that_scoring_does_and_has_a_gradient(resize, bi
     assert torch.autograd.grad(seen.sum(), images)[0].mean() == pytest.approx(1, abs=0.01)
 
 
+def test_the_gradient_of_jpeg_passes_a_wave_that_survives_and_not_one_that_is_rounded_away():
+    wave = torch.cos(torch.pi / 8 * 3 * (torch.arange(16) + 0.5)).expand(1, 3, 16, 16)
+
+    def kept(levels):
+        images = (0.5 + wave * levels / 255).requires_grad_()
+        seen = process_with_gradients(images, Processing(jpeg_quality=10))
+        (gradient,) = torch.autograd.grad((seen * wave).sum(), images)
+        return float(seen.detach().std()) > 0, float((gradient * wave).sum() / wave.square().sum())
+
+    assert kept(1) == (False, pytest.approx(0, abs=0.2)) and kept(20) == (True, pytest.approx(1, abs=0.01))
+
+
 def test_a_range_gives_each_image_its_own_setting_and_always_the_same():
     copies, keys = PIXELS[[0] * 20], np.arange(20)
     ranged = process(copies, Processing(jpeg_quality=(90, 30)), keys)

@@ -15,9 +15,9 @@ class Budget:
     """Either may be infinite."""
     planned: int
     """`most_images`, or an estimate of how many fit in `most_seconds`."""
-    paced_by_clock: bool = False
+    paced_by_clock: bool
     """Otherwise the clock can only cut the job short, and never shapes its steps."""
-    pass_seconds: float = 0
+    pass_seconds: float
     """Of one image's forward pass, if the clock paces the job."""
 
     @property

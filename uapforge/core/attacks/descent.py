@@ -11,9 +11,9 @@ from dataclasses import dataclass
 from torch import Tensor
 
 from uapforge.core.attacks.objective import Objective
-from uapforge.core.attacks.optimizers import Optimizer
 from uapforge.core.attacks.schedule import Schedule, Step
 from uapforge.core.attacks.search import Search
+from uapforge.core.optimizers import Optimizer
 from uapforge.core.priors.sampler import Sampler
 from uapforge.core.snapshots import Stateful
 from uapforge.core.threats.threat import Threat

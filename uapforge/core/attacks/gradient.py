@@ -14,19 +14,19 @@ from uapforge.core.attacks.budget import Budget
 from uapforge.core.attacks.descent import Descent
 from uapforge.core.attacks.monitor import Monitor
 from uapforge.core.attacks.objective import Objective
-from uapforge.core.attacks.optimizers import Adam, SignSGD
 from uapforge.core.attacks.portfolio import Portfolio, Trial
 from uapforge.core.attacks.recipes import QUERIES_A_GRADIENT, Recipe
 from uapforge.core.attacks.schedule import Schedule
 from uapforge.core.attacks.search import Search
 from uapforge.core.callbacks import Callbacks
+from uapforge.core.optimizers import Adam, SignSGD
 from uapforge.core.priors.fitting_set import FittingSet
 from uapforge.core.priors.sampler import Sampler
 from uapforge.core.problem import Problem, is_large
 from uapforge.core.runtime import batching
 from uapforge.core.threats.threat import Shape
 
-_CHECKPOINT_FORMAT = 4
+_CHECKPOINT_FORMAT = 5
 
 
 @dataclass(frozen=True)

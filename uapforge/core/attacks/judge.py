@@ -13,13 +13,13 @@ from uapforge.core.threats import patterns
 class Judge(Stateful):
     """Asks the attacked models themselves, whichever model the gradients come from."""
 
-    STATE = ("clean",)
+    STATE = ("clean", "units")
 
     def __init__(self, problem: Problem, count: int) -> None:
         """It takes the last `count` fitting images."""
         self.problem, self.images = problem, problem.images[max(0, len(problem.images) - count) :]
-        self.clean = torch.empty(0, device=problem.images.device)
-        """Models × N × K."""
+        self.clean = self.units = torch.empty(0, device=problem.images.device)
+        """The outputs without δ, models × N × K; and each model's mean margin on them."""
 
     @property
     def passes(self) -> int:
@@ -47,10 +47,10 @@ class Judge(Stateful):
 
     def _margins(self, delta: Tensor, rows: Tensor) -> Tensor:
         """Models × N, each model's in units of its mean clean margin."""
-        problem, goal, margins = self.problem, self.problem.goal, []
+        problem, goal = self.problem, self.problem.goal
         if not len(self.clean):
             self.clean = torch.stack([problem.forward(self.images, None, model) for model in problem.subjects])
-        for model, clean in zip(problem.subjects, self.clean, strict=True):
-            unit = goal.margins(clean, clean).abs().nanmean().clamp_min(1e-12)
-            margins.append(goal.margins(problem.forward(self.images[rows], delta, model), clean[rows]) / unit)
-        return torch.stack(margins).nan_to_num(1)
+            self.units = torch.stack([goal.margins(each, each).abs().nanmean() for each in self.clean]).clamp_min(1e-12)
+        pairs = zip(problem.subjects, self.clean[:, rows], strict=True)
+        margins = [goal.margins(problem.forward(self.images[rows], delta, model), clean) for model, clean in pairs]
+        return (torch.stack(margins) / self.units[:, None]).nan_to_num(1)

@@ -27,7 +27,7 @@ class Search(Stateful):
     def gradient(self, delta: Tensor, batch: Batch, step: Step) -> tuple[Tensor, Tensor, Tensor]:
         """As `Objective.gradient`. Losses and margins are the means of each pair."""
         problem, goal, threat = self.problem, self.problem.goal, self.problem.threat
-        directions = self._directions(len(batch.ids), delta).to(batch.ids.device)
+        directions = torch.randn(len(batch.ids), *delta.shape, generator=self.generator).to(batch.ids.device)
         centre, offsets = delta.to(batch.ids.device) * step.delta_scale, directions * _SPREAD * threat.scale
         images = batching.to_float(self.samples.pixels(batch.ids))
         pairs = torch.cat([threat.apply(images, centre + offsets), threat.apply(images, centre - offsets)])
@@ -39,6 +39,3 @@ class Search(Stateful):
         plus, minus = torch.stack(losses).sum(0)
         gradient = torch.einsum("n,nchw->chw", (plus - minus) * batch.weights, directions)
         return gradient.to(delta.device), losses[0].mean(0), margins[0].mean(0)
-
-    def _directions(self, count: int, delta: Tensor) -> Tensor:
-        return torch.randn(count, *delta.shape, generator=self.generator)

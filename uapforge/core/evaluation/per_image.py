@@ -6,6 +6,7 @@ import torch
 from uapforge.core.evaluation.scorer import Scorer
 from uapforge.core.evaluation.split import Subset
 from uapforge.core.models.classifier import Network
+from uapforge.core.optimizers import SignSGD
 from uapforge.core.problem import is_large
 from uapforge.core.runtime import batching
 from uapforge.core.tasks.task import Answers
@@ -37,8 +38,6 @@ def measure(scorer: Scorer, network: Network, scored: Subset, clean: Answers, un
         if step == _STEPS or not len(left := np.flatnonzero(~fooled)):
             break
         for row, gradient in zip(left, torch.cat(chunks.map(gradients, len(left))), strict=True):
-            direction = (
-                gradient.sign() if threat.is_box else gradient / gradient.square().mean().sqrt().clamp_min(1e-30)
-            )
+            direction = SignSGD(threat.is_box).direction(gradient)
             deltas[row] = threat.project(deltas[row] - threat.scale * (1 - step / _STEPS) * direction)
     return PerImage(fooling_rate=fooled.mean(), images=len(subset))

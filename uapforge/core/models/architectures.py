@@ -1,4 +1,7 @@
-"""Builds a network by its architecture's name and loads weights into it, whole or not at all."""
+"""Builds a network by its architecture's name and loads weights into it, whole or not at all.
+
+timm and torchvision are imported where they are used: that takes as long as torch, and many models need neither.
+"""
 
 import inspect
 import re
@@ -6,9 +9,7 @@ from collections.abc import Callable, Iterator
 from importlib.metadata import entry_points
 from typing import Any
 
-import timm
 import torch
-import torchvision
 from torch import nn
 
 from uapforge.core.models import cifar
@@ -67,10 +68,12 @@ def empty(config: ModelConfig) -> Iterator[nn.Module]:
     classes, channels = config.num_classes or 1000, config.pretrained_cfg.input_size[0]
     own: dict[str, Callable[[int, int], nn.Module]] = dict(cifar.ARCHITECTURES)
     own |= {plugin.name: plugin.load() for plugin in entry_points(group=PLUGIN_GROUP, name=name)}
-    in_torchvision = library in ("", "torchvision") and name in torchvision.models.list_models(torchvision.models)
     if name in own:
         yield own[name](classes, channels)
         return
+    import torchvision
+
+    in_torchvision = library in ("", "torchvision") and name in torchvision.models.list_models(torchvision.models)
     if is_timms(config):
         yield _of_timm(config)
     elif not in_torchvision:
@@ -84,10 +87,16 @@ def empty(config: ModelConfig) -> Iterator[nn.Module]:
 
 def is_timms(config: ModelConfig) -> bool:
     library, _, name = config.architecture.rpartition("/")
-    return library in ("", "timm") and ":" not in name and timm.is_model(name)
+    if library not in ("", "timm") or ":" in name or name in cifar.ARCHITECTURES:
+        return False
+    import timm
+
+    return bool(timm.is_model(name))
 
 
 def _of_timm(config: ModelConfig, **loading: Any) -> nn.Module:
+    import timm
+
     name, (channels, height, width) = config.architecture.rpartition("/")[2], config.pretrained_cfg.input_size
     # `create_model`'s own parameters can name files and URLs, so a config may not set them.
     if reserved := config.model_args.keys() & inspect.signature(timm.create_model).parameters.keys():
@@ -121,6 +130,8 @@ def _loaded_by_timm(config: ModelConfig, weights: Weights) -> nn.Module | None:
 
 
 def _of_torchvision(name: str, classes: int, channels: int, transform_input: bool) -> nn.Module:
+    import torchvision
+
     options = {"aux_logits": False, "init_weights": False, "transform_input": transform_input}
     takes_them = name in ("googlenet", "inception_v3")
     network: nn.Module = torchvision.models.get_model(name, num_classes=classes, **options if takes_them else {})

@@ -9,7 +9,6 @@ from functools import cache
 from typing import Any
 
 import torch
-from timm.data import ImageNetInfo
 from torch import Tensor, nn
 
 from uapforge.core.models import outputs
@@ -211,6 +210,8 @@ def _head_and_task(model: Logits, scores: Tensor, shape: tuple[int, int, int]) -
 
 @cache
 def _imagenet() -> Classes:
+    from timm.data import ImageNetInfo
+
     info = ImageNetInfo("imagenet-1k")
     return Classes(1000, info.label_descriptions(), info.label_names())
 

@@ -10,7 +10,6 @@ from types import ModuleType
 from typing import cast
 
 import safetensors.torch
-import timm
 from pydantic import TypeAdapter, ValidationError
 
 from uapforge.core.models import architectures, probes
@@ -76,6 +75,8 @@ def assemble_as(config: ModelConfig, name: str, network: Network, identity: str,
 
 
 def _check_against_timm(name: str, preprocessing: Preprocessing) -> None:
+    import timm
+
     mean, std = preprocessing.unit_mean_and_std()
     if preprocessing.channel_order == "bgr":  # which timm has no setting for
         return

@@ -47,12 +47,7 @@ def outputs(model: Logits, images: Tensor) -> Tensor:
 
 
 def has_steps(model: Logits, images: Tensor) -> bool:
-    """Whether `outputs` would give these images other gradients than the model does."""
-    try:
-        with torch.enable_grad(), _Passing() as passing:
-            model(images[:1].clone().requires_grad_())
-    except (RuntimeError, TypeError, ValueError):  # it leaves torch
-        return False
-    return bool(
-        passing.met_a_step or (model.head == "softmax" and model(images).topk(2).values.min() < -SATURATED_LEAD)
-    )
+    """Whether `outputs` would give these images other gradients than the model does. One forward pass."""
+    with torch.enable_grad(), _Passing() as passing:
+        scores = model(images.clone().requires_grad_())
+    return passing.met_a_step or (model.head == "softmax" and bool(scores.topk(2).values.min() < -SATURATED_LEAD))

@@ -19,7 +19,6 @@ class Batch:
     """Of samples in the fitting set."""
     weights: Tensor
     """Of each sample's loss."""
-    number: int
 
 
 def weights_of(prior_scores: Tensor, eligible: Tensor, topk_ratio: float, cap: float) -> Tensor:
@@ -70,7 +69,7 @@ class Sampler(Stateful):
             ids = torch.multinomial(self.weights, size, repeats, generator=self.generator)
             weights = torch.ones_like(self.weights[:1]).expand(size)
         self.draws.index_add_(0, ids, weights)
-        return Batch(ids, weights, self.steps)
+        return Batch(ids, weights)
 
     def observe(self, batch: Batch, margins: Tensor) -> None:
         self.prior.observe(batch.ids, margins)

@@ -1,8 +1,9 @@
 """Folds each batch norm into the convolution that feeds it."""
 
-from timm.layers import BatchNormAct2d
 from torch import Tensor, nn
 from torch.nn.utils.fusion import fuse_conv_bn_weights
+
+from uapforge.core.runtime.timm_classes import is_timm_instance
 
 
 def fold(model: nn.Module, probe: Tensor) -> Tensor:
@@ -48,4 +49,4 @@ def _fold(model: nn.Module, convolution: nn.Conv2d, name: str) -> None:
         norm.weight,
         norm.bias,
     )
-    model.set_submodule(name, norm.act if isinstance(norm, BatchNormAct2d) else nn.Identity())
+    model.set_submodule(name, norm.get_submodule("act") if is_timm_instance(norm, "BatchNormAct2d") else nn.Identity())

@@ -3,9 +3,10 @@
 from typing import Any
 
 import torch
-from timm.models import VisionTransformer
 from torch import Tensor, nn
 from torch.overrides import TorchFunctionMode
+
+from uapforge.core.runtime.timm_classes import is_timm_instance
 
 
 class WidestImage(TorchFunctionMode):
@@ -22,11 +23,11 @@ class WidestImage(TorchFunctionMode):
 
 def let_take_crops(model: nn.Module) -> None:
     for module in model.modules():
-        if isinstance(module, VisionTransformer):
+        if is_timm_instance(module, "VisionTransformer"):
             _keep_central_positions(module)
 
 
-def _keep_central_positions(vit: VisionTransformer) -> None:
+def _keep_central_positions(vit: Any) -> None:
     """Give a crop the position embeddings of the image's centre, which drops all other tokens."""
     if vit.pos_embed is None or vit.dynamic_img_size or not hasattr(vit.patch_embed, "strict_img_size"):
         return
@@ -37,7 +38,7 @@ def _keep_central_positions(vit: VisionTransformer) -> None:
     vit.register_forward_pre_hook(_choose_positions)
 
 
-def _choose_positions(vit: VisionTransformer, inputs: tuple[Tensor]) -> None:
+def _choose_positions(vit: Any, inputs: tuple[Tensor]) -> None:
     (rows, columns), patch = vit.patch_embed.grid_size, vit.patch_embed.patch_size
     height, width = inputs[0].shape[2] // patch[0], inputs[0].shape[3] // patch[1]
     top, left = (rows - height) // 2, (columns - width) // 2

@@ -10,13 +10,13 @@ from PIL import Image
 from torch import Tensor
 from torch.nn import functional
 
+from uapforge.core.threats import jpeg
 from uapforge.files.perturbations import Pixels, picture_of, pixels_of
 from uapforge.schemas.options import Processing
 
 Keys = NDArray[np.integer]
 """One an image. It decides which scale and quality the image gets from a range."""
 
-_LUMA = (0.299, 0.587, 0.114)
 _IRRATIONAL = np.array([0.7548776662, 0.5698402910])
 """Their multiples modulo 1 cover a square evenly (Roberts 2018)."""
 
@@ -39,8 +39,7 @@ def process_with_gradients(images: Tensor, processing: Processing) -> Tensor:
     real = torch.empty_like(images).copy_(torch.from_numpy(process(pixels, processing, keys))) / 255
     if not images.requires_grad:
         return real
-    parts = images.split(1 if isinstance(processing.resize, tuple) else len(images))  # of one scale each
-    smooth = torch.cat([_smooth(part, processing, key) for part, key in zip(parts, keys.tolist(), strict=False)])
+    smooth = _smooth(images, [_scale_and_quality(processing, key) for key in keys.tolist()])
     return real + (smooth - smooth.detach())
 
 
@@ -78,13 +77,15 @@ def _real(picture: Image.Image, processing: Processing, key: int) -> Image.Image
     return picture
 
 
-def _smooth(images: Tensor, processing: Processing, key: int) -> Tensor:
-    """Without any rounding. What remains of JPEG is that it keeps colour at half the resolution."""
-    (scale, quality), whole = _scale_and_quality(processing, key), images.shape[2:]
-    for size in (_scaled(whole, scale), whole) if scale else ():
+def _smooth(images: Tensor, settings: list[tuple[float, int]]) -> Tensor:
+    """`settings` has each image's scale and quality. The gradient passes straight through a lower bit depth."""
+    scales, qualities = zip(*settings, strict=True)
+    parts = images.split(1 if len(set(scales)) > 1 else len(images))
+    images = torch.cat([_resized(part, scale) for part, scale in zip(parts, scales, strict=False)])
+    return jpeg.smooth(images, list(qualities)) if qualities[0] else images
+
+
+def _resized(images: Tensor, scale: float) -> Tensor:
+    for size in (_scaled(images.shape[2:], scale), images.shape[2:]) if scale else ():
         images = functional.interpolate(images, size, mode="bilinear", antialias=True)
-    if quality and images.shape[1] == 3:
-        luma = (images * images.new_tensor(_LUMA).view(3, 1, 1)).sum(1, keepdim=True)
-        colour = functional.avg_pool2d(images - luma, 2, ceil_mode=True)
-        images = luma + functional.interpolate(colour, scale_factor=2, mode="bilinear")[..., : whole[0], : whole[1]]
     return images
