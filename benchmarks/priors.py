@@ -19,7 +19,7 @@ LOOPS = {
     "auto": (list(PRIORS), (512, 1024, 2048)),
     "plain cross-entropy": (list(PRIORS)[:2], (1024, 2048, 4096)),
 }
-PLAIN = {"loss": "cross_entropy", "start": "noise", "step_size": 0.5, "warm_up": 0, "saturation": 1}
+PLAIN = {"loss": "cross_entropy", "start": "noise", "step_size": 0.5, "warm_up": 0}
 
 
 def run(data, key):

@@ -17,6 +17,7 @@ settings.load_profile("seeded")
 # Test processes share the cores, and OpenMP threads that wait for one another are very slow.
 torch.set_num_threads(1)
 os.environ["OMP_NUM_THREADS"] = "1"
+os.environ.pop("PYTHONDONTWRITEBYTECODE", None)  # or each of a few hundred processes compiles the package again
 
 
 @pytest.hookimpl(wrapper=True)

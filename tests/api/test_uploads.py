@@ -96,7 +96,9 @@ def test_a_job_that_wants_absurd_memory_fails_alone(tmp_path, toy_model, toy_dat
             "ignore_labels": True,
             "single_class": True,
             "budget": {"gradients": 8192},
-            "tuning": {"batch_size": 8192, "tile": 0},
+            "recipe": "classic",
+            "prior": "uniform",
+            "tuning": {"batch_size": 8192},
         }
         jobs = [stack.client.submit(JOB | change) for change in (greedy, {})]
         assert "more memory" in stack.client.wait(jobs[0].id, 200).error.message

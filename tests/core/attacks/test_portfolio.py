@@ -18,11 +18,11 @@ def test_the_budget_goes_to_the_best_trials_and_the_best_of_all_is_delivered(att
         seen.append(self.finished[-1] | {"start": trial.start})
 
     monkeypatch.setattr(Portfolio, "finish", noting)
-    outcome = attack(gradients=8000, xi="4/255")
-    first, second, last = (sorted(part, key=lambda each: -each["score"]) for part in (seen[:4], seen[4:6], seen[6:]))
-    assert [id(each["start"]) for each in seen[4:]] == [id(each["delta"]) for each in (*first[:2], second[0])]
+    outcome = attack(gradients=12000, xi="4/255")
+    first, second, last = (sorted(part, key=lambda each: -each["score"]) for part in (seen[:3], seen[3:5], seen[5:]))
+    assert [id(each["start"]) for each in seen[3:]] == [id(each["delta"]) for each in (*first[:2], second[0])]
     assert (outcome.delta == max(first + second + last, key=lambda each: each["score"])["delta"].numpy()).all()
-    assert outcome.result.cost.gradient_images == 8000
+    assert outcome.result.cost.gradient_images == 12000
     assert sum(trial["delivered"] for trial in outcome.result.provenance.plan["trials"]) == 1
 
 
@@ -55,7 +55,7 @@ def test_candidates_are_compared_on_images_that_no_step_draws(attack, monkeypatc
     assert len(drawn) > 150 and len(judged - drawn) >= 210 // 5
 
 
-@pytest.mark.parametrize("budget", [{"gradients": 8000}, {"queries": 4000}])
+@pytest.mark.parametrize("budget", [{"gradients": 12000}, {"queries": 4000}])
 def test_a_job_resumed_in_any_round_gives_the_same_delta(attack, monkeypatch, budget):
     run, saved, resume_from = GradientAttack.run, [], [None]
 

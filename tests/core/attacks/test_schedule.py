@@ -14,7 +14,7 @@ def test_a_schedule_decays_and_keeps_reporting(number, progress, warm_up):
         return Hyperparameters("margin", 16, 2, 256, warm_up=warm_up).step(number, progress, 16)
 
     now, later = step(number, progress), step(number + 4, (1 + progress) / 2)
-    assert 0 < later.size <= now.size and 1 <= later.delta_scale <= now.delta_scale and later.smoothing <= now.smoothing
+    assert 0 < later.size <= now.size and 1 <= later.delta_scale <= now.delta_scale
     assert step(number, 0.5).delta_scale == 1  # `late_gain` needs all steps of the second half
     assert any(step(number + ahead, progress).unaltered for ahead in range(4))
     assert warm_up or now.unaltered

@@ -58,5 +58,5 @@ class Descent(Stateful):
             yield StepResult(step, losses, margins, (self.delta - before).abs().mean() / self.threat.scale)
 
     def delivered(self) -> Tensor:
-        """δ as the job would hand it over now: pushed out to the bound if the recipe says so, and in 8 bits."""
-        return self.threat.quantise(self.delta * self.schedule.hyperparameters.saturation)
+        """δ as the job would hand it over now, in 8 bits."""
+        return self.threat.quantise(self.delta)

@@ -36,8 +36,8 @@ class Objective(Stateful):
     def gradient(self, delta: Tensor, batch: Batch, step: Step) -> tuple[Tensor, Tensor, Tensor]:
         """The gradient on δ's device; then each sample's loss and margin under the first model."""
         feature_weight = step.feature_weight * ((self.energy_gain > 0) | (step.number < _FEATURE_STEPS_ON_TRUST))
-        scaled, smoothing = (delta * step.delta_scale).to(batch.ids.device), batch.weights.new_full((), step.smoothing)
-        inputs = (scaled, batch.ids, batch.weights, smoothing, feature_weight)  # all tensors, as a CUDA graph needs
+        scaled = (delta * step.delta_scale).to(batch.ids.device)
+        inputs = (scaled, batch.ids, batch.weights, feature_weight)  # all tensors, as a CUDA graph needs
         results = self.graph(self._gradient, *inputs) if self.graph else self._gradient(*inputs)
         gradient, broken, losses, margins, gains = results
         self.energy_gain = self.energy_gain.lerp(gains.mean(), 0.6)
@@ -46,9 +46,7 @@ class Objective(Stateful):
         cost.count(gradient=len(batch.ids) * len(self.problem.networks))
         return gradient.to(delta.device), losses, margins
 
-    def _gradient(
-        self, delta: Tensor, ids: Tensor, weights: Tensor, smoothing: Tensor, feature_weight: Tensor
-    ) -> tuple[Tensor, ...]:
+    def _gradient(self, delta: Tensor, ids: Tensor, weights: Tensor, feature_weight: Tensor) -> tuple[Tensor, ...]:
         """The gradient, how many images' were not finite, and each one's loss, margin and gain in log energy."""
         samples, problem, goal = self.samples, self.problem, self.problem.goal
         pixels, leaf = samples.pixels(ids), delta.detach().requires_grad_()
@@ -61,7 +59,7 @@ class Objective(Stateful):
             images.register_hook(partial(_made_finite, broken))
             both = samples.outputs_and_energy(problem.networks[model], images)
             outputs, gains = both[:, :-1], both[:, -1] - samples.log_energies[model, ids[rows]]
-            losses = goal.loss(self.loss, outputs, clean[model, rows], smoothing)
+            losses = goal.loss(self.loss, outputs, clean[model, rows])
             (gradient,) = torch.autograd.grad(((losses - feature_weight * gains) * weights[rows]).sum(), leaf)
             problem.cost.on_work()
             margins = goal.margins(outputs.detach(), clean[model, rows])

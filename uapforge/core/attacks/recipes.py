@@ -14,7 +14,7 @@ from uapforge.core.threats.threat import Shape
 from uapforge.schemas import options
 from uapforge.schemas.options import LossName, RecipeName, Tuning
 
-VERSION = 2
+VERSION = 3
 """Raise it whenever a spec gives another δ than before: a gate compares only runs of one version."""
 SMOKE_IMAGES = 200
 QUERIES_A_GRADIENT = 3
@@ -22,7 +22,7 @@ QUERIES_A_GRADIENT = 3
 _COSINE_FROM_CLASSES = 50
 _FITTING_BYTES = (64 * 2**20, 2**30)
 _MOST_CROPS = 4096
-_TRIALS_FROM_SMALL, _TRIALS_FROM_LARGE = 8000, 2000
+_TRIALS_FROM_SMALL, _TRIALS_FROM_LARGE = 12000, 2000
 """Gradient images. A shorter job does better to spend all on one descent."""
 
 
@@ -100,7 +100,7 @@ class Recipe:
             plan = Plan(plan.only(batch_size=32, start="noise" if self.name != "classic" else "zero").starts)
         if problem.start is not None:  # a stored δ need not be a tile, and a full-sized step would undo it
             step = min(plan.starts[0].step_size, 0.2)
-            plain = {"tile": 0, "crop": 0, "warm_up": 0, "saturation": 1, "feature_loss": False}
+            plain = {"tile": 0, "crop": 0, "warm_up": 0, "feature_loss": False}
             plan = plan.only(start="given", step_size=step, **plain)
         return self._overridden(problem, plan)
 
@@ -128,52 +128,43 @@ def _classic(problem: Problem, budget: Budget, loss: LossName, gradients: int) -
 
 def _for_small(problem: Problem, budget: Budget, loss: LossName, gradients: int) -> Plan:
     batch = _batch(problem, budget, gradients, 16)
-    noise = Hyperparameters(loss, batch, 1, max(256, gradients // 2), warm_up=1, saturation=2)
+    noise = Hyperparameters(loss, batch, 1, max(256, gradients // 2), warm_up=1)
     if problem.goal.targeted:  # the last few images take many small steps
         return Plan((replace(noise, batch_size=batch // 2, delta_scale=0.85),))
-    starts = replace(noise, start="pattern"), _other_loss(noise), noise, replace(noise, start="next_pattern")
-    again = {"loss": loss, "step_size": 0.5, "warm_up": 0.5}
-    rounds = Round(0.33, 2, again), Round(0.6, 1, again)
-    plan = Plan(starts, rounds, max(32, min(512, gradients // 12)), max(36, min(2400, gradients // 4)))
+    starts = replace(noise, start="pattern"), noise, replace(noise, start="next_pattern")
+    again = {"step_size": 0.5, "warm_up": 0.5}
+    rounds = Round(0.25, 2, again), Round(0.5, 1, again)
+    plan = Plan(starts, rounds, max(32, min(2048, gradients // 12)), max(36, min(2400, gradients // 4)))
     return plan if gradients >= _TRIALS_FROM_SMALL else plan.only()
 
 
 def _for_large(problem: Problem, budget: Budget, loss: LossName, gradients: int) -> Plan:
     patch, batch = _patch_size(problem), _batch(problem, budget, gradients, 4)
-    steps = gradients / max(8, batch)  # smaller batches are too noisy to count in full
+    short = gradients < _TRIALS_FROM_LARGE
     if patch:  # a transformer's tile must span several patches
         tile, side = 3 * patch, 9 * patch
-    elif steps < 64:  # so few steps can fit only a few unknowns
-        tile, side = 16, 80 if steps < 32 else 96  # given more steps, δ learns to lean on a small crop's edges
-    else:  # the stride of most CNNs' last layer
-        tile, side = 32, 96 if gradients < _TRIALS_FROM_LARGE else 128
+    elif gradients < 64 * max(8, batch):  # so few steps can fit only a few unknowns
+        tile, side = 16, 96
+    else:  # the stride of most CNNs' last layer; given many steps, δ learns to lean on a small crop's edges
+        tile, side = 32, 96 if short else 128
     # Each sample costs a clean pass, which a CNN against the clock had better spend on steps.
     samples = min(_MOST_CROPS, max(32 if budget.paced_by_clock and not patch else 64, gradients // 3))
-    first = Hyperparameters(loss, batch, 3.5, samples, tile, _crop(problem, side))
-    first = replace(first, warm_up=1, delta_scale=0.85, saturation=2)
-    # Crops are easier to fool than whole images, so a longer job ends on those.
-    if patch:  # a transformer tells places apart, so any tile holds it back
-        last = Round(0.5, 1, {"crop": 0, "warm_up": 0, "tile": 0, "step_size": 1})
-    else:
-        mixed = "mixed" if loss == "cosine" else loss
-        last = Round(0.7, 1, {"crop": 0, "warm_up": 0, "tile": 2 * tile, "step_size": 0.3, "loss": mixed})
-    if gradients >= _TRIALS_FROM_LARGE:
-        starts = first, _other_loss(first), replace(first, tile=2 * tile, crop=_crop(problem, 5 * tile))
-        return Plan(starts, (Round(0.3, 1, {"step_size": 1.4, "warm_up": 0}), last), 48, 144)
+    first = Hyperparameters(loss, batch, 3.5, samples, tile, _crop(problem, side), warm_up=1, delta_scale=0.85)
+    # Crops are easier to fool than whole images, and a tile holds δ back, so a longer job ends without either.
+    whole = Round(0.5, 1, {"crop": 0, "warm_up": 0, "tile": 0, "step_size": 1 if patch else 0.4})
+    if not short:
+        starts = first, replace(first, tile=2 * tile, crop=_crop(problem, 5 * tile))
+        return Plan(starts, (Round(0.25, 1, {"step_size": 1.4, "warm_up": 0}), whole), 128, 144)
     if patch:
-        return Plan((first,), (last,) if gradients >= 1000 else ())
+        return Plan((first,), (whole,) if gradients >= 1000 else ())
     return Plan((replace(first, feature_loss=len(problem.networks) == 1 and loss == "cosine"),))
 
 
 def _for_search(problem: Problem, budget: Budget, loss: LossName, queries: int) -> Plan:
     """An estimated gradient is so noisy that it can fit only a small tile, from a good start."""
     tile = 16 if is_large(problem.shape) else 4
-    first = Hyperparameters(loss, 32, 0.5, queries // 20 + 1, tile, start="pattern", warm_up=0.7, saturation=2)
+    first = Hyperparameters(loss, 32, 0.5, queries // 20 + 1, tile, start="pattern", warm_up=0.7)
     return Plan((first,), (), max(16, min(512, queries // 80)), min(2400, queries // 10))
-
-
-def _other_loss(given: Hyperparameters) -> Hyperparameters:
-    return replace(given, loss="cosine" if given.loss == "margin" else "margin")
 
 
 def _batch(problem: Problem, budget: Budget, gradients: float, least: int) -> int:

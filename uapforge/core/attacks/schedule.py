@@ -26,15 +26,13 @@ class Step:
     """As a multiple of the threat's scale."""
     delta_scale: float
     """The gradient is taken at this multiple of δ."""
-    smoothing: float
-    """Of the loss, from 0 to 1."""
     feature_weight: float
     """Of the feature loss, beside the task's."""
 
     @property
     def unaltered(self) -> bool:
         """Whether the step's losses and margins are those of δ itself, and so may be reported."""
-        return self.delta_scale == 1 and not self.smoothing
+        return self.delta_scale == 1
 
 
 @dataclass(frozen=True)
@@ -53,14 +51,12 @@ class Hyperparameters:
     optimizer: Literal["adam", "sign"] = "adam"
     """Adam's step decays to almost nothing; the sign step stays as it is."""
     warm_up: float = 0
-    """From 0 to 1: how far the first steps enlarge δ and smooth the loss. More images then pull the same way, so that
-    a small batch shows the direction that serves all, and δ does not settle in the first basin that it meets."""
+    """From 0 to 1: how far the first steps enlarge δ. More images then pull the same way, so that a small batch
+    shows the direction that serves all, and δ does not settle in the first basin that it meets."""
     feature_loss: bool = False
     """The first steps also raise the energy of the pooled features (activation maximisation)."""
     delta_scale: float = 1
     """After the warm-up. Under 1, images that δ only just fools go on teaching it."""
-    saturation: float = 1
-    """δ is multiplied by this and clipped on delivery: the best δ under L∞ lies in a corner, and noise keeps it out."""
 
     def draws_like(self, other: "Hyperparameters") -> bool:
         """Whether the two have the same samples."""
@@ -71,11 +67,10 @@ class Hyperparameters:
         size = self.step_size * (max(0.02, (1 - progress) ** 1.5) if self.optimizer == "adam" else 1)
         feature_weight = _FEATURE_WEIGHT * max(0, 1 - max(progress, number / _FEATURE_STEPS)) * self.feature_loss
         if number % _UNALTERED_EVERY == 0:
-            return Step(number, batch_size, size, 1, 0, feature_weight)
-        smoothing = (1 - progress) * self.warm_up
+            return Step(number, batch_size, size, 1, feature_weight)
         enlarged = max(0, 1 - 2 * progress) * self.warm_up
         delta_scale = self.delta_scale + (_WARM_UP_DELTA_SCALE - self.delta_scale) * enlarged
-        return Step(number, batch_size, size, delta_scale, smoothing, feature_weight)
+        return Step(number, batch_size, size, delta_scale, feature_weight)
 
 
 class Schedule(Stateful):

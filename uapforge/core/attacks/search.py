@@ -34,7 +34,7 @@ class Search(Stateful):
         losses, margins = [], []
         for network, clean in zip(problem.networks, self.samples.clean(batch.ids).repeat(1, 2, 1), strict=True):
             outputs = batching.forward(network, pairs, problem.cost)
-            losses.append(goal.loss(self.loss, outputs, clean, step.smoothing).nan_to_num(0, 0, 0).view(2, -1))
+            losses.append(goal.loss(self.loss, outputs, clean).nan_to_num(0, 0, 0).view(2, -1))
             margins.append(goal.margins(outputs, clean).view(2, -1))
         plus, minus = torch.stack(losses).sum(0)
         gradient = torch.einsum("n,nchw->chw", (plus - minus) * batch.weights, directions)

@@ -44,8 +44,8 @@ class Goal(Protocol):
     def margins(self, outputs: Tensor, clean: Tensor, /) -> Tensor:
         """How far each image still is from the goal; negative once it is there."""
 
-    def loss(self, name: LossName, outputs: Tensor, clean: Tensor, smoothing: Tensor | float = 0.0, /) -> Tensor:
-        """One value an image, to be lowered. `smoothing`, from 0 to 1, gives images far from the boundary more say."""
+    def loss(self, name: LossName, outputs: Tensor, clean: Tensor, /) -> Tensor:
+        """One value an image, to be lowered."""
 
     def counted(self, clean: Tensor) -> Tensor:
         """Which images count in a rate: not those that meet the goal without δ."""

@@ -2,7 +2,7 @@
 
 import math
 from collections.abc import Callable
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 
 import torch
 from torch import Tensor
@@ -17,8 +17,6 @@ class ClassGoal:
 
     target: int | None
     temperature: float
-    smoothing: Tensor | float = 0.0
-    """From 0 to 1: how far the margin loss widens, to heed images far from the boundary, above all fooled ones."""
 
     @property
     def targeted(self) -> bool:
@@ -32,8 +30,8 @@ class ClassGoal:
         ahead = lead(logits, self.classes(clean)) / self.temperature
         return ahead if self.target is None else -ahead
 
-    def loss(self, name: LossName, logits: Tensor, clean: Tensor, smoothing: Tensor | float = 0.0) -> Tensor:
-        return LOSSES[name](logits, clean, replace(self, smoothing=smoothing))
+    def loss(self, name: LossName, logits: Tensor, clean: Tensor) -> Tensor:
+        return LOSSES[name](logits, clean, self)
 
     def counted(self, clean: Tensor) -> Tensor:
         return clean.argmax(1) != (-1 if self.target is None else self.target)
@@ -67,7 +65,7 @@ def _cosine(logits: Tensor, clean: Tensor, goal: ClassGoal) -> Tensor:
 
 def margin(logits: Tensor, clean: Tensor, goal: ClassGoal) -> Tensor:
     """A smooth count of images not yet at the goal. It stops rewarding those that are."""
-    return (goal.margins(logits, clean) / (1 + 3 * goal.smoothing) + 1.5 * goal.smoothing).sigmoid()
+    return goal.margins(logits, clean).sigmoid()
 
 
 def mixed(logits: Tensor, clean: Tensor, goal: ClassGoal) -> Tensor:
