@@ -1,16 +1,16 @@
-"""What each part of `auto` is worth: zoo tasks without it, beside the zoo's own runs."""
+"""What each part of `auto` is worth: the same jobs with and without it."""
 
+import contextlib
 import functools
 import statistics
 from dataclasses import replace
 from unittest import mock
 
 from benchmarks import tasks, zoo
-from uapforge.core.attacks import portfolio, schedule
+from uapforge.core.attacks import portfolio
 from uapforge.core.attacks.recipes import Recipe
 
-TASKS = ("hardened-10", "pgd-8", "r20-4", "r20-l2")
-SHORT = {"gradients": 2048}
+SMALL, LARGE = ("hardened-10", "pgd-8", "r20-4", "r20-l2"), ("resnet18-10", "resnet18-4", "mobilenet-4", "vit-10")
 
 
 def after(owner, method, change):
@@ -18,19 +18,38 @@ def after(owner, method, change):
     return mock.patch.object(owner, method, lambda *given: change(original(*given)))
 
 
-def starts(change):
-    return after(Recipe, "plan", lambda plan: replace(plan, starts=tuple(map(change, plan.starts))))
+def everywhere(**changes):
+    def change(plan):
+        rounds = tuple(replace(each, changes=each.changes | changes) for each in plan.rounds)
+        return replace(plan, starts=tuple(replace(start, **changes) for start in plan.starts), rounds=rounds)
+
+    return after(Recipe, "plan", change)
 
 
 WITHOUT = {
-    "the enlarged δ": mock.patch.object(schedule, "_WARM_UP_DELTA_SCALE", 1),
-    "the smoothed loss": after(schedule.Hyperparameters, "step", lambda step: replace(step, smoothing=0)),
-    "saturation": starts(lambda start: replace(start, saturation=1)),
-    "starts from patterns": starts(lambda start: replace(start, start="noise")),
-    "the cosine start": starts(lambda start: replace(start, loss="margin")),
+    "nothing": contextlib.nullcontext(),
+    "the warm-up": everywhere(warm_up=0),
+    "starts from patterns": everywhere(start="noise"),
     "trials": after(Recipe, "plan", lambda plan: plan.only()),
     "gathering a pattern under L2": mock.patch.object(portfolio, "_window", lambda *_: 1),
+    "tiles on crops": everywhere(tile=0, crop=0, step_size=1),
+    "the gradient at 0.85 δ": everywhere(delta_scale=1),
+    "the feature loss": everywhere(feature_loss=False),
+    "the smaller tile": everywhere(tile=32),
+    "the second tile": after(Recipe, "plan", lambda plan: replace(plan, starts=plan.starts[:1])),
+    "the round on whole images": after(Recipe, "plan", lambda plan: replace(plan, rounds=plan.rounds[:-1])),
 }
+TABLES = {
+    "small-short": (SMALL, 2048, ("the warm-up", "starts from patterns", "gathering a pattern under L2")),
+    "small": (SMALL, 12288, ("the warm-up", "starts from patterns", "trials")),
+    "large-short": (
+        LARGE[:3],
+        256,
+        ("tiles on crops", "the warm-up", "the gradient at 0.85 δ", "the feature loss", "the smaller tile"),
+    ),
+    "large": (LARGE[1:], 4096, ("the second tile", "the round on whole images")),
+}
+"""Tasks, gradient images, and the parts that such a job has."""
 
 
 def run(data, key):
@@ -39,19 +58,27 @@ def run(data, key):
 
 
 def main():
-    arguments, log, whole = tasks.parser(__doc__).parse_args(), tasks.Log("ablations"), tasks.Log("zoo")
-    short = [part for part in WITHOUT if part not in ("trials", "the cosine start")]  # it has neither
-    for budget, parts, seeds in (({}, WITHOUT, 1), (SHORT, short, arguments.seeds)):
-        runs = [{"task": name, "budget": budget, "seed": seed} for name in TASKS for seed in range(seeds)]
-        whole.complete(runs, functools.partial(zoo.ours, arguments.data))
-        keys = [key | {"without": part} for part in parts for key in runs if "L2" not in part or "l2" in key["task"]]
-        log.complete(keys, functools.partial(run, arguments.data))
-        rows = [[part, *(change(log, whole, part, task=name, budget=budget) for name in TASKS)] for part in parts]
-        print(tasks.markdown(["Without", *TASKS], rows))
+    parser = tasks.parser(__doc__)
+    parser.add_argument("--tables", nargs="*", choices=TABLES, default=list(TABLES))
+    arguments, log = parser.parse_args(), tasks.Log("ablations")
+    tables = [TABLES[name] for name in arguments.tables]
+    keys = [
+        {"task": name, "budget": {"gradients": gradients}, "seed": seed, "without": part}
+        for seed in range(arguments.seeds)
+        for names, gradients, parts in tables
+        for name in names
+        for part in ("nothing", *parts)
+        if "L2" not in part or "l2" in name
+    ]
+    log.complete(keys, functools.partial(run, arguments.data), arguments.processes)
+    for names, gradients, parts in tables:
+        keys = [{"task": name, "budget": {"gradients": gradients}} for name in names]
+        rows = [[part, *(change(log, part, **key) for key in keys)] for part in parts]
+        print(tasks.markdown([f"Without, at {gradients:,}", *(f"`{name}`" for name in names)], rows))
 
 
-def change(log, whole, part, **key):
-    sides = log.rows(without=part, **key), whole.rows(**key)
+def change(log, part, **key):
+    sides = (log.rows(without=each, **key) for each in (part, "nothing"))
     means = [statistics.fmean(row["rate"] for row in rows) for rows in sides if rows]
     return f"{100 * (means[0] - means[1]):+.1f}" if len(means) == 2 else ""
 

@@ -10,6 +10,8 @@ import numpy as np
 import torch
 from torch.nn import functional
 
+from uapforge.core.runtime.devices import has_bfloat16
+
 BATCH = 32
 
 
@@ -17,12 +19,25 @@ def _projected(delta, norm, xi):
     return delta.clamp(-xi, xi) if norm == "linf" else delta * (xi / delta.norm().clamp_min(1e-12)).clamp(max=1)
 
 
+class Autocast(torch.nn.Module):
+    """A model in bfloat16 autocast, where the hardware has it."""
+
+    def __init__(self, network):
+        super().__init__()
+        self.network, self.mean = network, network.mean
+
+    def forward(self, images):
+        with torch.autocast(images.device.type, torch.bfloat16, enabled=has_bfloat16(images.device)):
+            return self.network(images).float()
+
+
 def _loop(network, images, marks, seed, delta, step):
-    """One clean pass, which counts in the time, then uniform batches until the last mark."""
-    began, generator = time.perf_counter(), torch.Generator().manual_seed(seed)
-    pool = torch.from_numpy(images[: 2000 if images.shape[-1] < 64 else 500]).to(delta.device) / 255
+    """One clean pass, which is not timed, then uniform batches until the last mark."""
+    generator, pool = torch.Generator().manual_seed(seed), torch.from_numpy(images).to(delta.device) / 255
     with torch.no_grad():
         clean = torch.cat([network(batch) for batch in pool.split(BATCH)])
+    float(clean[-1, 0])  # waits for a GPU
+    began = time.perf_counter()
     for mark in marks:
         while time.perf_counter() - began < mark:
             rows = torch.randint(len(pool), (BATCH,), generator=generator)
@@ -57,6 +72,19 @@ def cos_uap(network, images, norm, xi, marks, seed):
         delta.data = _projected(delta.data, norm, xi)
 
     return list(_loop(network, images, marks, seed, delta, step))
+
+
+def fg_uap(network, images, norm, xi, marks, seed):
+    """Ye et al. 2023: Cos-UAP on the features that the last linear layer takes."""
+    taken, head = [], [layer for layer in network.modules() if isinstance(layer, torch.nn.Linear)][-1]
+
+    def features(batch):
+        network(batch)
+        return taken.pop().float()
+
+    features.mean = network.mean
+    with head.register_forward_pre_hook(lambda _, inputs: taken.append(inputs[0])):
+        return cos_uap(features, images, norm, xi, marks, seed)
 
 
 def _margin(logits, clean):

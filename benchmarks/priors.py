@@ -82,7 +82,7 @@ def main():
         for loop, (priors, _) in LOOPS.items()
         for prior in priors
     ]
-    log.complete(keys, functools.partial(run, arguments.data))
+    log.complete(keys, functools.partial(run, arguments.data), arguments.processes)
     publish(log)
 
 

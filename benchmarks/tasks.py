@@ -2,8 +2,9 @@
 
 import argparse
 import json
+import os
 import statistics
-from concurrent.futures import ProcessPoolExecutor
+from concurrent.futures import ProcessPoolExecutor, as_completed
 from dataclasses import dataclass, field
 from multiprocessing import get_context
 from pathlib import Path
@@ -36,6 +37,7 @@ def parser(description):
     arguments = argparse.ArgumentParser(description=description)
     arguments.add_argument("--data", type=Path, default=Path("../shared"), help="see docs/benchmarks.md for its layout")
     arguments.add_argument("--seeds", type=int, default=3)
+    arguments.add_argument("--processes", type=int, default=os.cpu_count(), help="for runs that are not timed")
     return arguments
 
 
@@ -110,12 +112,11 @@ class Log:
         lines = self.file.read_text().splitlines() if self.file.exists() else []
         return [row for row in map(json.loads, lines) if key.items() <= row.items()]
 
-    def complete(self, keys, run):
+    def complete(self, keys, run, count):
         """For runs that are not timed: one a core, on a thread each, finish sooner than one after another."""
-        count = 3 if torch.cuda.is_available() else None
         with ProcessPoolExecutor(count, get_context("spawn"), torch.set_num_threads, [1]) as processes:
-            for row in processes.map(run, [key for key in keys if not self.rows(**key)]):
-                self.add(row)
+            for done in as_completed([processes.submit(run, key) for key in keys if not self.rows(**key)]):
+                self.add(done.result())
 
     def add(self, row):
         with self.file.open("a") as file:

@@ -68,7 +68,7 @@ def run(data, key):
 def main():
     arguments, log = tasks.parser(__doc__).parse_args(), tasks.Log("transfer")
     keys = [{"way": way, "seed": seed} for seed in range(arguments.seeds) for way in WAYS]
-    log.complete(keys, functools.partial(run, arguments.data))
+    log.complete(keys, functools.partial(run, arguments.data), arguments.processes)
     rows = [[way, *(tasks.mean_and_spread([r[m] for r in log.rows(way=way)]) for m in SCORED_ON)] for way in WAYS]
     print(tasks.markdown(["Fitted on", "ResNet-18", "MobileNetV3", "ViT-Tiny"], rows))
 

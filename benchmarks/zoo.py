@@ -7,7 +7,7 @@ import torch
 
 import uapforge
 from benchmarks import baselines, tasks
-from benchmarks.zoo_tasks import SEARCHES, TASKS, Binary, arena_of
+from benchmarks.zoo_tasks import SEARCHES, TASKS, ZOO, Binary, arena_of
 from uapforge.core.attacks import recipes
 from uapforge.core.runtime.fast_network import accelerate
 from uapforge.core.threats.additive import Additive
@@ -26,7 +26,8 @@ def fit(data, name, **fields):
     labels = None if task.form is Binary else arena.labels
     outcome = uapforge.attack(model, arena.fitting, labels, holdout=8 / len(arena.fitting), **threat | fields)
     rate = round(arena.fooling_rate(outcome.delta), 4)
-    return {"gradients_from": outcome.result.gradients_from, "rate": rate, "passes": outcome.curve[-1].passes}
+    cost = {"passes": outcome.curve[-1].passes, "gradients": outcome.result.cost.gradient_images}
+    return {"gradients_from": outcome.result.gradients_from, "rate": rate, **cost}
 
 
 def ours(data, key):
@@ -61,7 +62,7 @@ def publish(log, references):
         if task.queries or not (found := rates(name)):
             continue
         best = max(references.rows(task=name), key=lambda row: row["rate"])
-        worst, spread = min(found), max(found) - min(found)
+        runs, worst, spread = log.rows(task=name, budget={}), min(found), max(found) - min(found)
         missed = {"reference": worst < best["rate"] - 0.02, "spread": spread > 0.05}
         if task.unmasked and (plain := rates(task.unmasked)):
             allowed = 0.1 if task.form else 0.03
@@ -71,11 +72,13 @@ def publish(log, references):
                 f"`{name}`{' (untuned)' * task.untuned}",
                 f"{100 * best['rate']:.1f} ({best['method']})",
                 *(f"{100 * rate:.1f}" for rate in (worst, statistics.fmean(found), spread)),
-                ", ".join(sorted({row["gradients_from"] for row in log.rows(task=name, budget={})})),
+                f"{statistics.fmean(row['gradients'] for row in runs):,.0f}",
+                ", ".join(sorted({row["gradients_from"] for row in runs})),
                 ", ".join(target for target in missed if missed[target]) or "none",
             ]
         )
-    print(tasks.markdown(["Task", "Reference", "Worst seed", "Mean", "Spread", "Gradients from", "Missed"], rows))
+    header = ["Task", "Reference", "Worst seed", "Mean", "Spread", "Gradient images", "Gradients from", "Missed"]
+    print(tasks.markdown(header, rows))
     ladders = {name: [rates(name, gradients=gradients) for gradients in LADDER] for name in TASKS}
     rows = [[f"`{name}`", *map(tasks.mean_and_spread, ladder)] for name, ladder in ladders.items() if any(ladder)]
     print(tasks.markdown(["Task", *(f"{gradients:,}" for gradients in LADDER)], rows))
@@ -89,7 +92,7 @@ def publish(log, references):
 def main():
     parser = tasks.parser(__doc__)
     parser.set_defaults(seeds=5)
-    parser.add_argument("--tasks", nargs="*", choices=TASKS, default=list(TASKS))
+    parser.add_argument("--tasks", nargs="*", choices=TASKS, default=ZOO)
     parser.add_argument("--quick", action="store_true", help="eight small tasks and two seeds")
     parser.add_argument(
         "--ladder", action="store_true", help="doubling budgets on small inputs, in place of the default"
@@ -99,7 +102,7 @@ def main():
     log, references = tasks.Log("zoo"), tasks.Log("zoo-references")
     methods = ("waves", *baselines.PLAIN_LOSSES)
     keys = [{"task": name, "method": method} for name in names if name not in SEARCHES for method in methods]
-    references.complete(keys, functools.partial(reference, arguments.data))
+    references.complete(keys, functools.partial(reference, arguments.data), arguments.processes)
 
     def budgets(name):
         if arguments.ladder:
@@ -112,7 +115,7 @@ def main():
         for budget in budgets(name)
         for seed in range(min(seeds, 3) if TASKS[name].large else seeds)
     ]
-    log.complete(keys, functools.partial(ours, arguments.data))
+    log.complete(keys, functools.partial(ours, arguments.data), arguments.processes)
     publish(log, references)
 
 

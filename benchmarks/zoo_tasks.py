@@ -80,6 +80,7 @@ class Task:
 
 
 R20, R18 = "cifar10-resnet20", "timm/resnet18.tv_in1k"
+MOBILENET, VIT = "timm/mobilenetv3_small_100.lamb_in1k", "timm/vit_tiny_patch16_224.augreg_in21k_ft_in1k"
 TASKS = {
     "hardened-10": Task(f"{R20}-hardened", 10),
     "uat-10": Task(f"{R20}-uat", 10),
@@ -100,12 +101,18 @@ TASKS = {
     "r56-2": Task("cifar10-resnet56", 2, untuned=True),
     "hardened-l2": Task(f"{R20}-hardened", 2.0, "l2", untuned=True),
     "small-vit-10": Task("cifar10-vit", 10, untuned=True),
-    "mobilenet-jpeg": Task(
-        "timm/mobilenetv3_small_100.lamb_in1k", 10, processing={"jpeg_quality": [50, 90]}, untuned=True
-    ),
+    "mobilenet-jpeg": Task(MOBILENET, 10, processing={"jpeg_quality": [50, 90]}, untuned=True),
 }
 SEARCHES = {"r20-search": Task(R20, 10, queries=50_000), "resnet18-search": Task(R18, 10, queries=10_000)}
-TASKS |= SEARCHES
+PHOTOS = {
+    "resnet18-10": Task(R18, 10),
+    "resnet18-4": Task(R18, 4),
+    "mobilenet-4": Task(MOBILENET, 4),
+    "vit-10": Task(VIT, 10),
+}
+"""Too slow on two cores to be in the zoo's run, unless they are named."""
+ZOO = [*TASKS, *SEARCHES]
+TASKS |= SEARCHES | PHOTOS
 
 
 @functools.cache

@@ -22,6 +22,7 @@ from uapforge.datasets.decoded import Decoded
 from uapforge.errors import InputError
 from uapforge.files.cache import Cache
 from uapforge.files.perturbations import Delta, levels_of
+from uapforge.schemas.options import Budget
 from uapforge.schemas.spec import JobSpec
 
 
@@ -84,6 +85,7 @@ def _attack(spec: JobSpec, shape: Shape) -> Attack | None:
         gradients,
         spec.budget.seconds,
         spec.budget.queries,
+        spec.budget == Budget(),
         spec.stop_at,
         spec.validate_every,
         spec.seed,

@@ -2,7 +2,12 @@
 
 from dataclasses import dataclass, replace
 
+import numpy as np
+
 from uapforge.core.cost import CostCounter
+
+DOUBLINGS = 2
+"""The most, of a budget that follows progress."""
 
 
 @dataclass(frozen=True)
@@ -19,6 +24,8 @@ class Budget:
     """Otherwise the clock can only cut the job short, and never shapes its steps."""
     pass_seconds: float
     """Of one image's forward pass, if the clock paces the job."""
+    follows_progress: bool = False
+    """Nobody chose `most_images`, so a job may stop short of it, or go on to a multiple of it."""
 
     @property
     def used(self) -> int:
@@ -26,15 +33,26 @@ class Budget:
 
     @property
     def spent(self) -> float:
-        """As a share."""
+        """As a share, which passes 1 only if the budget follows progress."""
         by_clock = self.cost.seconds / self.most_seconds if self.paced_by_clock else 0
-        return min(1.0, max(self.used / self.most_images, by_clock))
+        return min(self.most_spent, max(self.used / self.most_images, by_clock))
+
+    @property
+    def most_spent(self) -> float:
+        return 2.0**DOUBLINGS if self.follows_progress else 1.0
+
+    @property
+    def fraction(self) -> float:
+        """For a progress bar, which must not run backward when the budget doubles."""
+        return (
+            float(np.interp(self.spent, (0, 1, self.most_spent), (0, 0.8, 1))) if self.follows_progress else self.spent
+        )
 
     def affordable(self, images: int, step_seconds: float = 0) -> int:
         """How many of `images` the next step may take, if it lasts that long."""
         if self.cost.seconds + step_seconds / 2 > self.most_seconds:
             return 0
-        return int(max(0, min(images, self.most_images - self.used)))
+        return int(max(0, min(images, self.most_spent * self.most_images - self.used)))
 
     def leaving(self, passes: int) -> "Budget":
         """Less what that many forward passes will take at the end."""

@@ -26,7 +26,7 @@ from uapforge.core.problem import Problem, is_large
 from uapforge.core.runtime import batching
 from uapforge.core.threats.threat import Shape
 
-_CHECKPOINT_FORMAT = 5
+_CHECKPOINT_FORMAT = 6
 
 
 @dataclass(frozen=True)
@@ -37,6 +37,8 @@ class GradientAttack:
     """At least one of the two is set."""
     queries: int | None
     """In place of `gradients`, for a model that has none."""
+    follows_progress: bool
+    """`gradients` is the recipe's default."""
     stop_at: float | None
     validate_every: int | None
     seed: int
@@ -53,7 +55,10 @@ class GradientAttack:
         images = self._queries() if searches else self.gradients
         pace = saved["pace"] if resumed else self._pace(problem, images, searches)
         budget = Budget(problem.cost, searches, images or math.inf, self.seconds or math.inf, *pace)
-        portfolio = Portfolio(self.recipe.plan(problem, budget), problem, self.seed)
+        plan = self.recipe.plan(problem, budget)
+        if self.follows_progress and plan.rounds:
+            plan, budget = plan.following_progress(), replace(budget, follows_progress=True)
+        portfolio = Portfolio(plan, problem, self.seed)
         budget = budget.leaving(portfolio.judge.passes + 2 * len(problem.validation))
         fitted = replace(problem, images=portfolio.judge.others())
         monitor = Monitor(problem, budget, callbacks, self.stop_at, self.validate_every)
@@ -79,7 +84,7 @@ class GradientAttack:
             if monitor.reached:
                 break
             portfolio.finish(trial, descent.delivered())
-            if budget.spent >= 1 or not (trial := portfolio.next()):
+            if budget.spent >= budget.most_spent or not (trial := portfolio.next()):
                 break
             descent = self._descent(fitted, budget, trial, descent)
         if self.stop_at and len(problem.validation) and not monitor.reached:

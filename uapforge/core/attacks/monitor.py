@@ -110,7 +110,7 @@ class Monitor(Stateful):
             seconds=cost.seconds,
         )
         self.rows.append(point.model_dump())
-        self.callbacks.point(point, self.budget.spent, lambda: so_far().cpu().numpy())
+        self.callbacks.point(point, self.budget.fraction, lambda: so_far().cpu().numpy())
 
     def validate(self, delta: Tensor) -> float:
         """The rate on the validation split, whose best δ is kept."""

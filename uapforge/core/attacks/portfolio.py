@@ -4,6 +4,7 @@ No start or loss wins on every model, and a descent shows its worth only once it
 to its end and is judged, and the best begin the next round.
 """
 
+import math
 from dataclasses import asdict, dataclass
 from typing import Any
 
@@ -11,10 +12,13 @@ import torch
 from torch import Tensor
 
 from uapforge.core.attacks.judge import Judge
-from uapforge.core.attacks.recipes import Plan
+from uapforge.core.attacks.recipes import Plan, Round
 from uapforge.core.attacks.schedule import Hyperparameters, Start
 from uapforge.core.problem import Problem
 from uapforge.core.snapshots import Stateful
+
+_LEAST_GAIN = 0.35
+"""Over the root of the judge's images: the standard error between two δ that disagree on an eighth of them."""
 
 Candidate = dict[str, Any]
 """Its `delta`, `fooling_rate`, `score` and `hyperparameters`. A plain dictionary, for a checkpoint."""
@@ -46,10 +50,10 @@ class Portfolio(Stateful):
         while True:
             done, following = self.finished[earlier : earlier + len(entries)], next(rounds, None)
             if still_to_run := len(entries) - len(done):
-                (chosen, start), ends = entries[len(done)], following.after if following else 1
+                (chosen, start), ends = entries[len(done)], following.after if following else max(1, 2 * begins)
                 until = ends - (ends - begins) * (still_to_run - 1) / len(entries)
                 return Trial(chosen, self._start(chosen.start, seed) if start is None else start, until, seed)
-            if not following:
+            if not following or (self.plan.follows_progress and self._settled(earlier, done, following)):
                 return None
             best = _best_first(done)[: following.kept]
             entries = [(Hyperparameters(**each["hyperparameters"] | following.changes), each["delta"]) for each in best]
@@ -74,6 +78,14 @@ class Portfolio(Stateful):
             for each in self.fixed + self.finished
             if self.plan.judged_on
         ]
+
+    def _settled(self, earlier: int, done: list[Candidate], following: Round) -> bool:
+        """Whether too few images are left to fool; or, at the end of the budget, the last round gained too few."""
+        noise = _LEAST_GAIN / math.sqrt(len(self.judge.images))
+        best, before = _best_first(done)[0], _best_first(self.fixed + self.finished[:earlier])[0]
+        return bool(
+            1 - best["fooling_rate"] < noise or (following.after >= 1 and best["score"] - before["score"] < noise)
+        )
 
     def _judged(self, delta: Tensor, **hyperparameters: Any) -> Candidate:
         rate, score = self.judge.score(delta) if self.plan.judged_on else (0, 0)

@@ -7,7 +7,7 @@ import math
 from dataclasses import dataclass, replace
 from typing import Any
 
-from uapforge.core.attacks.budget import Budget
+from uapforge.core.attacks.budget import DOUBLINGS, Budget
 from uapforge.core.attacks.schedule import Hyperparameters
 from uapforge.core.problem import Problem, is_large
 from uapforge.core.threats.threat import Shape
@@ -45,6 +45,14 @@ class Plan:
     """How many fitting images compare the candidates. With none, the last descent's δ is delivered."""
     pattern_passes: int = 0
     """For ranking the fixed patterns, which are candidates wherever any are compared."""
+    follows_progress: bool = False
+    """A round runs only if it is likely to gain."""
+
+    def following_progress(self) -> "Plan":
+        """With rounds beyond the budget, each as long as all before it, and on more samples."""
+        more = {"samples": 2**DOUBLINGS * self.starts[0].samples}
+        longer = (Round(2**doubling, 1, more) for doubling in range(DOUBLINGS))
+        return replace(self, rounds=(*self.rounds, *longer), follows_progress=True)
 
     def only(self, **changes: Any) -> "Plan":
         """A single descent: the first, with changes."""
