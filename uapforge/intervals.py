@@ -1,16 +1,18 @@
-"""95% intervals for rates and their differences."""
+"""Intervals for rates and their differences, of 95% unless stated."""
 
 import math
 from collections.abc import Sequence
+from statistics import NormalDist
 
 Z = 1.959964
 Interval = tuple[float, float]
 
 
-def wilson(rate: float, count: int) -> Interval:
+def wilson(rate: float, count: int, confidence: float = 0.95) -> Interval:
     """Stays inside [0, 1] and keeps its width at rates of 0 and 1."""
-    centre = (rate + Z**2 / (2 * count)) / (1 + Z**2 / count)
-    half = Z * math.sqrt(rate * (1 - rate) / count + Z**2 / (4 * count**2)) / (1 + Z**2 / count)
+    z = NormalDist().inv_cdf((1 + confidence) / 2)
+    centre = (rate + z**2 / (2 * count)) / (1 + z**2 / count)
+    half = z * math.sqrt(rate * (1 - rate) / count + z**2 / (4 * count**2)) / (1 + z**2 / count)
     return max(0.0, min(rate, centre - half)), min(1.0, max(rate, centre + half))
 
 

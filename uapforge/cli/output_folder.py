@@ -1,5 +1,7 @@
 """The folder that a command writes into."""
 
+import contextlib
+import re
 from collections.abc import Iterable
 from pathlib import Path
 
@@ -13,6 +15,23 @@ def clear(out: Path, names: Iterable[str] = FILES) -> None:
     out.mkdir(parents=True, exist_ok=True)
     for name in names:
         (out / name).unlink(missing_ok=True)
+
+
+def clear_gate_runs(out: Path) -> None:
+    """A gate that fails early runs few attacks, and an older gate's must not be read as the others."""
+    for folder in out.iterdir():
+        if re.fullmatch(r"model-((default-)?seed\d+|budget-x\d|brief)", folder.name):
+            clear(folder)
+            with contextlib.suppress(OSError):  # it has files of the user's
+                folder.rmdir()
+
+
+def move(source: Path, target: Path) -> None:
+    """What a job left."""
+    target.mkdir(exist_ok=True)
+    for file in source.iterdir():
+        if file.name in FILES:
+            file.replace(target / file.name)
 
 
 def clear_all_but_delta(out: Path) -> None:

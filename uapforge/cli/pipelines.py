@@ -104,13 +104,17 @@ def gate(
         raise InputError("max_regression in the policy goes with one of --baseline and --baseline-job")
     policy.specs(model)  # refuse a bad spec before any work
     runner = options.runner_for(url)
+    earlier = [runner.earlier(job) for job in baseline_job or ()]
+    output_folder.clear_gate_runs(out)
 
     def attack(spec: JobSpec, name: str) -> Run:
         display.note(f"Attacking {spec.model}: {name}")
+        if name.startswith("model") and (out / name / "result.json").exists():
+            output_folder.move(out / name, out / "model-brief")
         return runner.run(spec, out / name)
 
     try:
-        checks = judge(policy, model, baseline or [runner.earlier(job) for job in baseline_job or ()], attack)
+        checks = judge(policy, model, baseline or earlier, attack)
     except SetupError as error:
         checks = [Check(name="set_up", verdict="inconclusive", reason=str(error))]
     decision = Decision.of(model, checks)

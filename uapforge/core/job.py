@@ -11,6 +11,7 @@ Evaluation then scores δ on the other images with the model itself, and trusts 
 
 import time
 from collections.abc import Callable
+from functools import partial
 
 import torch
 
@@ -20,9 +21,10 @@ from uapforge.core.evaluation import preflight
 from uapforge.core.evaluation.assessment import assess
 from uapforge.core.evaluation.scorer import Scorer
 from uapforge.core.inputs import Inputs
-from uapforge.core.parts import make_parts
+from uapforge.core.parts import Parts, make_parts
 from uapforge.core.preparation import problem_of
 from uapforge.core.provenance import origin_of, provenance_of
+from uapforge.core.reuse import cached_outcome
 from uapforge.core.runtime.devices import prepare_memory
 from uapforge.core.runtime.precision import exact_float32, fast_float32
 from uapforge.errors import SetupError
@@ -45,8 +47,14 @@ def run_job(
         callbacks.phase("loading")  # choose the task, threat and attack, and set the images to score apart
         prepare_memory()
         parts = make_parts(spec, load(), cache, device)
-        loading_seconds = time.perf_counter() - began
+    run = partial(_attack_and_score, spec, parts, cache, callbacks, checkpoint, time.perf_counter() - began)
+    return cached_outcome(spec, parts, cache, callbacks, run) if spec.reuse else run()
 
+
+def _attack_and_score(
+    spec: JobSpec, parts: Parts, cache: Cache, callbacks: Callbacks, checkpoint: bytes | None, loading_seconds: float
+) -> Outcome:
+    with exact_float32():
         callbacks.phase("preflight")  # refuse a broken set-up, which would read as a robust model
         cost = CostCounter(callbacks.alive)
         findings = preflight.check(parts.tasks, parts.split, cost)

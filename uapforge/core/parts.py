@@ -123,5 +123,6 @@ def _split(spec: JobSpec, inputs: Inputs, cache: Cache, wanted: tuple[int, int],
     ]
     made_up = Decoded(synthetic.dataset(model.shape, cache), model.transform, cache) if spec.data_free else None
     holdout = None if spec.perturbation and not spec.held_out_only else spec.holdout
-    rule = SplitRule(holdout, *wanted, recipes.SMOKE_IMAGES if spec.smoke else None, spec.split_seed, spec.seed)
+    most_scored = spec.max_scored or (recipes.SMOKE_IMAGES if spec.smoke else None)
+    rule = SplitRule(holdout, *wanted, most_scored, spec.split_seed, spec.seed)
     return split(real, made_up, rule, stored)

@@ -31,14 +31,19 @@ def origin_of(parts: Parts, processing: Processing) -> Origin:
 def provenance_of(
     spec: JobSpec, parts: Parts, delta: Delta, report: AttackReport | None, fallbacks: dict[str, dict[str, str]]
 ) -> Provenance:
+    given = provenance_at_start(spec, parts)
+    hashes = given.hashes | {"delta": origins.sha256_of(delta)}
+    return given.model_copy(update={"plan": report.plan if report else {}, "fallbacks": fallbacks, "hashes": hashes})
+
+
+def provenance_at_start(spec: JobSpec, parts: Parts) -> Provenance:
     inputs, subject = parts.inputs, parts.tasks[0].model
     hashes = {f"model {name}": model.sha256 for name, model in inputs.models.items()}
     hashes |= {f"dataset {name}": dataset.sha256 for name, dataset in inputs.datasets.items()}
     return Provenance(
         spec=spec.model_dump(mode="json"),
-        plan=report.plan if report else {},
-        fallbacks=fallbacks,
-        hashes=hashes | {"scored": parts.split.scored.sha256, "delta": origins.sha256_of(delta)},
+        plan={},
+        hashes=hashes | {"scored": parts.split.scored.sha256},
         files={name: model.files for name, model in inputs.models.items()},
         datasets={name: dataset.summary(20) for name, dataset in inputs.datasets.items()},
         recipe_version=recipes.VERSION,

@@ -37,6 +37,8 @@ class Attacks:
     default: list[Run] = field(default_factory=list)
     doubled: list[Run] = field(default_factory=list)
     """The default attack again, each time with twice the budget."""
+    brief: Run | None = None
+    """What came before all of those."""
 
     def results(self) -> list[Result]:
         return [run.result for run in (*self.own, *self.default, *self.doubled)]
@@ -83,10 +85,12 @@ def judged(
     worse: Literal[1, -1],
     subject: str,
     attacks: Attacks | None,
+    confidence: float = 0.95,
 ) -> Check:
     """`worse` is the direction in which the value breaks the limit. `attacks` is None if no attack affects it."""
     best, worst = sorted(worse * (end - limit) for end in interval)
-    found = f"{value:.1%} {subject} (95%: {interval[0]:.1%} to {interval[1]:.1%}) against a limit of {limit:.1%}"
+    ends = f"{100 * confidence:g}%: {interval[0]:.1%} to {interval[1]:.1%}"
+    found = f"{value:.1%} {subject} ({ends}) against a limit of {limit:.1%}"
     verdict: Verdict = "inconclusive"
     converged = None
     if best > 0:

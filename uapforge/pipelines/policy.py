@@ -1,5 +1,6 @@
 """A gate's policy: its limits, and the attacks that it stands for."""
 
+import math
 from typing import Annotated, Any, Self
 
 from pydantic import BeforeValidator, Field, model_validator
@@ -12,6 +13,7 @@ from uapforge.schemas.spec import JobSpec
 SHORTCUTS = ("perturbation", "smoke", "data_free", "stop_at", "start_from")
 """Fields that make a job something else than one whole attack."""
 _DEFAULT_SEEDS = 3
+_BRIEF_GRADIENTS, _BRIEF_SCORED = 256, 100
 _MOST_HELD_OUT = 0.5
 
 
@@ -59,6 +61,15 @@ class Policy(Strict):
         if first.target is not None and self.min_perturbed_accuracy is not None:
             raise InputError("a δ with a target is not the one that lowers accuracy most; use two policies")
         return [first.model_copy(update={"seed": first.seed + offset}) for offset in range(self.seeds)]
+
+    def brief_spec(self, model: str) -> JobSpec | None:
+        """A short form of the default attack, to run first. None if it could fail no limit, or would save no time."""
+        own = self.specs(model)[0]
+        limits = self.max_fooling_rate, self.min_clean_accuracy, self.min_perturbed_accuracy
+        if limits == (None, None, None) or own.searches or (own.budget.gradients or math.inf) <= 4 * _BRIEF_GRADIENTS:
+            return None
+        changes = {"budget": Budget(gradients=_BRIEF_GRADIENTS), "max_scored": _BRIEF_SCORED, "seed": own.seed}
+        return self.default_specs(model, 0)[0].model_copy(update=changes)
 
     def default_specs(self, model: str, default_gradients: int) -> list[JobSpec]:
         """The attacks that every pass rests on: the policy's threat and images, and nothing of how it attacks.

@@ -182,7 +182,7 @@ def _spec_of(sweep: SweepSpec, cell: dict[str, Any]) -> JobSpec:
 def _transferred(fitted: JobSpec, source: str, model: str) -> JobSpec:
     kept = fitted.model_dump(
         include={"norm", "xi", "target", "processing", "holdout", "split_seed", "seed", "priority", "tags"}
-        | {"single_class", "ignore_labels", "resize_perturbation", "task"}
+        | {"single_class", "ignore_labels", "resize_perturbation", "task", "max_scored"}
     )
     scored = {"dataset": fitted.dataset, "eval_dataset": fitted.eval_dataset, "held_out_only": True}
     if fitted.data_free:

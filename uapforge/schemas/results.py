@@ -128,6 +128,8 @@ class Provenance(Record):
     """Rises whenever a spec gives another δ than before."""
     default_gradients: int | None = None
     """The budget of the default attack on this model and threat."""
+    reused: bool = False
+    """The result is that of an identical earlier job, whose cost it shows."""
     versions: dict[str, str]
     device: str
 

@@ -61,6 +61,8 @@ class JobSpec(Strict):
     """What happens to an image before the model sees it."""
     holdout: Annotated[float, Field(gt=0, lt=1)] = 0.3
     """The share of `dataset` held out, up to 5,000 images, when there is no `eval_dataset`."""
+    max_scored: Count | None = None
+    """Score a random sample of at most this many images: sooner, with a wider interval."""
     held_out_only: bool = False
     """With `perturbation`: score only images that a fitting job would hold out, and that δ was not fitted on."""
     task: SupportedTask | None = None
@@ -75,6 +77,8 @@ class JobSpec(Strict):
     """Seeds the held-out split, apart from `seed` so that runs are compared on the same images."""
     tuning: Tuning = Tuning()
     """Overrides for what the recipe would choose."""
+    reuse: bool = False
+    """If the same job on the same weights and images is still in the cache, give its result and attack nothing."""
     priority: Annotated[int, Field(ge=-10, le=10)] = 0
     """Higher goes first among a project's queued jobs."""
     tags: Annotated[tuple[Text, ...], Field(max_length=32)] | Annotated[dict[Text, Text], Field(max_length=32)] = ()
@@ -112,6 +116,10 @@ class JobSpec(Strict):
             for field in ("data_free", "smoke", "start_from", "eval_dataset", "min_psnr", "fit_on"):
                 if getattr(self, field) and not (field == "eval_dataset" and self.held_out_only):
                     raise InputError(f"a job that scores a stored perturbation takes no {field}", field)
+        if self.reuse and self.budget.seconds:
+            raise InputError(
+                "a job against the clock does not repeat; give a budget of gradients, or no reuse", "reuse"
+            )
         if self.fit_on and self.searches:
             raise InputError("a search by forward passes needs no gradients; remove fit_on or budget.queries", "fit_on")
         if self.prior.type == "ensemble" and not (self.prior.models or self.extra_models):

@@ -81,7 +81,9 @@ def _of_attack(report: AttackReport, scorer: Scorer, fitting: Subset, scores: Sc
     yield from diagnostics.of_gradient_source(report.gradients_from)
     if not fitting.synthetic:
         used = fitting[np.unique(report.most_used[: max(12, controls.subsample(scores.images) // 2)])]
-        yield from diagnostics.of_overfitting(scores.fooling_rate, scorer.fooling_rate(used, report.delta), len(used))
+        yield from diagnostics.of_overfitting(
+            scores.fooling_rate, lambda: scorer.fooling_rate(used, report.delta), len(used)
+        )
 
 
 def _bits(flags: Flags) -> str:

@@ -1,5 +1,7 @@
 """The rates that need no attack, which any δ has to beat: noise, the best fixed pattern, and no δ at all."""
 
+from pathlib import Path
+
 import numpy as np
 from torch import Tensor
 
@@ -18,6 +20,23 @@ def subsample(images: int) -> int:
 
 
 def measure(scorer: Scorer, subset: Subset, clean: Answers, fooled: Flags, findings: Findings, seed: int) -> Controls:
+    """They do not depend on δ, so other seeds and jobs share them, unless the model answers at random."""
+
+    def measured() -> Controls:
+        return _without_delta(scorer, subset, clean, findings, seed)
+
+    def build(folder: Path) -> None:
+        (folder / "controls.json").write_text(measured().model_dump_json(), "utf-8")
+
+    if findings.varies:
+        controls = measured()
+    else:
+        key = ("controls", scorer.identity(subset), scorer.threat, patterns.BANK, findings.goal.temperature, seed)
+        controls = Controls.model_validate_json((scorer.cache.entry(key, build) / "controls.json").read_bytes())
+    return controls.model_copy(update={"delta": float(fooled[: controls.images].mean())})
+
+
+def _without_delta(scorer: Scorer, subset: Subset, clean: Answers, findings: Findings, seed: int) -> Controls:
     count, task, threat = subsample(len(subset)), scorer.task, scorer.threat
     bank = {name: threat.quantise(delta).numpy() for name, delta in threat.patterns(patterns.affordable(count)).items()}
 
@@ -33,7 +52,7 @@ def measure(scorer: Scorer, subset: Subset, clean: Answers, fooled: Flags, findi
     best = patterns.rank(bank, loss, count)[0]
     return Controls(
         images=count,
-        delta=float(fooled[:count].mean()),
+        delta=0,
         noise=rate(threat.quantise(threat.noise(seed)).numpy()),
         pattern=rate(bank[best]),
         pattern_name=best,

@@ -1,6 +1,6 @@
 """What a reader must know before believing a rate, each with its remedy. Attacks and tasks add their own."""
 
-from collections.abc import Iterator, Mapping
+from collections.abc import Callable, Iterator, Mapping
 
 from uapforge.core.evaluation.split import Split
 from uapforge.datasets.pack import Dataset
@@ -73,8 +73,13 @@ def of_gradient_source(source: GradientSource) -> Iterator[Diagnostic]:
         yield Diagnostic.of("no_own_gradients", message, remedy)
 
 
-def of_overfitting(rate: float, fitted_rate: float, fitted_images: int) -> Iterator[Diagnostic]:
-    if wilson(fitted_rate, fitted_images)[0] > rate + 0.05:
+def of_overfitting(rate: float, measure: Callable[[], float], fitted_images: int) -> Iterator[Diagnostic]:
+    """`measure` gives the rate on fitting images, and is spared where no answer could be a sign."""
+
+    def is_sign(fitted_rate: float) -> bool:
+        return wilson(fitted_rate, fitted_images)[0] > rate + 0.05
+
+    if is_sign(1) and is_sign(fitted_rate := measure()):
         message = f"δ fools {fitted_rate:.0%} of the images it was fitted on, but {rate:.0%} of others."
         remedy = "Give more fitting images; the model is weaker than this result shows."
         yield Diagnostic.of("overfitted", message, remedy)

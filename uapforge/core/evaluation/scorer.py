@@ -12,7 +12,9 @@ from torch import Tensor
 
 from uapforge.core.cost import CostCounter
 from uapforge.core.evaluation.split import Subset
+from uapforge.core.models.classifier import Classifier
 from uapforge.core.runtime import batching
+from uapforge.core.runtime.precision import exact_float32
 from uapforge.core.tasks.task import Answers, Task
 from uapforge.core.threats.processing import process
 from uapforge.core.threats.threat import Threat
@@ -22,6 +24,12 @@ from uapforge.schemas.options import Processing
 from uapforge.schemas.results import Example
 
 _BLOCK = 256
+
+
+@exact_float32()
+def behaviour_of(model: Classifier, subset: Subset, cost: CostCounter) -> bytes:
+    """Weights do not identify a module whose code has changed; its outputs do."""
+    return batching.forward(model.reference, subset[:2].pixels(model.device), cost).cpu().numpy().tobytes()
 
 
 @dataclass(frozen=True)
@@ -50,14 +58,15 @@ class Scorer:
         def build(folder: Path) -> None:
             np.save(folder / "answers.npy", self.answers(subset))
 
+        answers: Answers = np.load(self.cache.entry(("answers", self.identity(subset)), build) / "answers.npy")
+        return answers
+
+    def identity(self, subset: Subset) -> object:
+        """All that the answers on these images depend on, for a key in the cache."""
         model = self.task.model
         runtime = (version("uapforge"), torch.__version__, model.device.type, torch.get_num_threads())
-        # Weights do not identify a module whose code has changed; its outputs do.
-        sample = self.outputs(subset[:2], None)
-        behaviour = sample.cpu().numpy().tobytes(), self.task.answers(sample).dtype
-        key = ("answers", model.sha256, behaviour, subset.sha256, self.processing, runtime)
-        answers: Answers = np.load(self.cache.entry(key, build) / "answers.npy")
-        return answers
+        record = self.task.answers(torch.zeros(1, model.classes.count)).dtype
+        return model.sha256, behaviour_of(model, subset, self.cost), record, subset.sha256, self.processing, runtime
 
     def examples(self, subset: Subset, delta: Delta, clean: Answers, after: Answers) -> list[Example]:
         """Three fooled images and one that is not, where there are such."""
