@@ -1,7 +1,7 @@
 PYTHON ?= python3
 BIN := .venv/bin
 
-.PHONY: demo test lint benchmark soak
+.PHONY: demo test lint benchmark gpu soak
 
 demo: .venv/service.installed
 	$(BIN)/uapforge demo
@@ -17,6 +17,11 @@ lint: .venv/dev.installed
 
 benchmark: .venv/benchmark.installed
 	$(BIN)/python -m benchmarks.speed $(ARGS)
+
+gpu: .venv/dev.installed
+	$(BIN)/python -c "import torch; torch.cuda.init()"
+	$(BIN)/pytest tests/core/runtime/test_gpu.py tests/faults/test_faults.py::test_a_worker_finds_its_gpu_and_resumes_a_job_there
+	$(BIN)/python -m benchmarks.gpu $(ARGS)
 
 soak: .venv/dev.installed
 	$(BIN)/python -m tests.faults.soak $(ARGS)

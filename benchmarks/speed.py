@@ -98,7 +98,7 @@ def marks_of(log, name, method, device):
     return [(statistics.fmean(s for s, _ in mark), [rate for _, rate in mark]) for mark in zip(*runs, strict=True)]
 
 
-def table(log, device):
+def table(log, device, methods=METHODS):
     rows = []
     for name, task in TASKS.items():
         last = {method: marks[-1] for method in METHODS if (marks := marks_of(log, name, method, device))}
@@ -106,8 +106,8 @@ def table(log, device):
             cells = {m: f"{tasks.mean_and_spread(rates)} in {round(s, 1):g} s" for m, (s, rates) in last.items()}
             ahead = [m for m in last if statistics.fmean(last[m][1]) > statistics.fmean(last["uapforge"][1])]
             label = f"`{name}`{' (untuned)' * task.untuned}"
-            rows.append([label, *(cells.get(method, "not run") for method in METHODS), ", ".join(ahead) or "none"])
-    return tasks.markdown(["Task", *METHODS, "Ahead of uapforge"], rows)
+            rows.append([label, *(cells.get(method, "not run") for method in methods), ", ".join(ahead) or "none"])
+    return tasks.markdown(["Task", *methods, "Ahead of uapforge"], rows)
 
 
 def draw(log, device):

@@ -33,7 +33,7 @@ def main():
         for kind, paths in UPLOADS.items():
             for path in paths:
                 client.add(kind, (data / path).stem, data / path)
-        for number in range(os.cpu_count()):  # on a thread each
+        for number in range(min(4, os.cpu_count())):  # on a thread each
             stack.start(f"worker{number}")
         submitted = {client.submit(spec).id: name for name, spec in JOBS.items() if not log.rows(job=name)}
         for job_id in reversed(submitted):

@@ -15,6 +15,7 @@ from uapforge.core.threats.processing import process_with_gradients
 from uapforge.local.jobs import load_local_model
 
 QUICK = ("hardened-10", "uat-10", "pgd-8", "r20-4", "r20-l2", "r20-jpeg", "r20-rounded", "r20-int8")
+QUICK_SEEDS = 2
 LADDER = (2048, 4096, 8192, 16384, 32768)
 
 
@@ -98,7 +99,7 @@ def main():
         "--ladder", action="store_true", help="doubling budgets on small inputs, in place of the default"
     )
     arguments = parser.parse_args()
-    names, seeds = (QUICK, 2) if arguments.quick else (arguments.tasks, arguments.seeds)
+    names, seeds = (QUICK, QUICK_SEEDS) if arguments.quick else (arguments.tasks, arguments.seeds)
     log, references = tasks.Log("zoo"), tasks.Log("zoo-references")
     methods = ("waves", *baselines.PLAIN_LOSSES)
     keys = [{"task": name, "method": method} for name in names if name not in SEARCHES for method in methods]

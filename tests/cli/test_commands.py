@@ -120,6 +120,23 @@ def test_the_gate_exits_by_its_verdict(cli, toy_model, toy_data, tmp_path):
     assert json.loads((tmp_path / "out/gate.json").read_text())["verdict"] == "inconclusive"
 
 
+def test_a_gate_that_fails_at_once_leaves_no_older_runs_beside_its_own(cli, toy_model, toy_data, tmp_path):
+    (tmp_path / "out/model-seed1").mkdir(parents=True)
+    (tmp_path / "out/model-seed1/result.json").write_text("{}")
+    (tmp_path / "policy.yaml").write_text("max_fooling_rate: 0.05")
+    cli(f"gate --policy policy.yaml --model {toy_model} --dataset {toy_data} --out out", code=1)
+    (only,) = tmp_path.glob("out/*/result.json")
+    result = json.loads(only.read_text())
+    assert (only.parent.name, result["images"], result["cost"]["gradient_images"]) == ("model-seed0", 100, 256)
+
+
+def test_a_server_gives_a_reused_job_all_that_the_first_one_left(cli, task, remote, tmp_path):
+    first, second = (cli(f"run {task} --set reuse=true --seed 77 --out {out} --json") for out in "ab")
+    assert second["provenance"].pop("reused") and not first["provenance"].pop("reused") and first == second
+    for name in ("perturbation.npy", "curve.csv", "evidence.json", "origin.json"):
+        assert (tmp_path / "a" / name).read_bytes() == (tmp_path / "b" / name).read_bytes()
+
+
 def test_the_gate_tells_a_weaker_model_from_its_baseline_and_from_earlier_runs(cli, cnn, tmp_path):
     toy.write_onnx(tmp_path / "weaker", cnn)
     toy.write_onnx(tmp_path / "steadier", toy.trained(toy.small_cnn, seed=1, steps=400))

@@ -86,10 +86,65 @@ def test_a_pass_waits_until_a_doubled_budget_no_longer_raises_the_rate(run, rate
 
     def attack(spec, name):
         budgets.append(spec.budget.gradients)
-        return run(rates[len(list(filter(None, budgets)))])
+        return run(rates[len(list(filter(None, budgets[1:])))])
 
     (check,) = judge(Policy(spec={"dataset": "d"}, max_fooling_rate=0.5), "model", (), attack)
-    assert check.verdict == expected and budgets == [None] * 3 + [2048, 4096, 8192][:doublings]
+    assert check.verdict == expected and budgets == [256] + [None] * 3 + [2048, 4096, 8192][:doublings]
+
+
+def scripted(policy, runs, baseline=()):
+    """The checks, and the attacks that were asked for."""
+    asked, runs = [], iter(runs)
+
+    def attack(spec, name):
+        asked.append((name, spec))
+        return next(runs)
+
+    return judge(Policy(spec={"dataset": "d"}, **policy), "model", baseline, attack), asked
+
+
+@pytest.mark.parametrize(("rates", "attacks"), [((0.9,), 1), ((0.55, 0.6), 2), ((0.3, 0.4, 0.6), 3)])
+def test_a_gate_ends_at_the_first_attack_that_fails_the_model(run, rates, attacks):
+    runs = [run(rates[0], images=100), *map(run, rates[1:])]
+    checks, asked = scripted({"max_fooling_rate": 0.5, "max_regression": 0}, runs, "released")
+    assert [check.verdict for check in checks] == ["failed", "inconclusive"] and len(asked) == attacks
+    assert ("(99.9%: " in checks[0].reason) == (attacks == 1)
+
+
+@pytest.mark.parametrize(("fooled", "expected"), [(52, "passed"), (63, "inconclusive")])
+def test_no_pass_overlooks_a_brief_attack_that_was_over_the_limit(run, fooled, expected):
+    brief = run(0, images=100, fooling_rate=fooled / 100)
+    (check,), _ = scripted({"max_fooling_rate": 0.5}, [brief, *[run(0.3)] * 4])
+    assert check.verdict == expected
+
+
+@pytest.mark.parametrize("limit", [0.1, 0.3, 0.6])
+def test_the_brief_attack_keeps_the_rate_of_false_failures(run, limit):
+    """The worst case: every δ is right at the limit, and the brief one fools other images than the rest."""
+    random, usual = np.random.default_rng(0), run(0)
+
+    def drawn(images):
+        changes = {"fooling_rate": random.binomial(images, limit) / images, "images": images}
+        return Run(usual.result.model_copy(update=changes), usual.evidence)
+
+    gates = [scripted({"max_fooling_rate": limit}, [drawn(100), *[drawn(300)] * 6]) for _ in range(1500)]
+    failed_after = [len(asked) for (check,), asked in gates if check.verdict == "failed"]
+    assert failed_after.count(1) <= 6 and 20 < len(failed_after) < 60
+
+
+def test_the_doubled_budget_is_beyond_what_a_default_attack_took(run):
+    usual = run(0.3)
+    longer = run(0.3, cost=usual.result.cost.model_copy(update={"gradient_images": 2056}))
+    _, asked = scripted({"max_fooling_rate": 0.5}, [usual, usual, longer, usual, usual])
+    assert asked[-1][0] == "model-budget-x4" and asked[-1][1].budget.gradients == 4096
+
+
+def test_only_the_baselines_runs_may_be_reused(run):
+    runs = [run(0.3, weights, seed) for weights in ("new", "old") for seed in range(3)] + [run(0.3)]
+    (check,), asked = scripted({"max_regression": 0.05}, runs, "released")
+    assert check.verdict == "passed" and [name for name, spec in asked if spec.reuse] == [
+        f"baseline-seed{n}" for n in range(3)
+    ]
 
 
 def test_the_strongest_seed_counts(run):
@@ -253,7 +308,8 @@ def light(tmp_path_factory, cnn):
 def test_a_model_passes_once_three_default_attacks_stay_under_the_limit(light):
     model, spec = light
     (check,), names = judged(model, spec | {"xi": "4/255"}, max_fooling_rate=0.5)
-    assert check.verdict == "passed" and names == ["model-seed0", "model-seed1", "model-seed2", "model-budget-x2"]
+    assert check.verdict == "passed" and names[:4] == ["model-seed0", "model-seed0", "model-seed1", "model-seed2"]
+    assert names[4].startswith("model-budget-x")
     assert "fooled at L∞ 4/255" in check.reason
 
 

@@ -5,8 +5,10 @@ import torch
 from testbed import toy
 from uapforge.core.attacks.descent import Descent
 from uapforge.core.attacks.gradient import GradientAttack
+from uapforge.core.attacks.judge import Judge
 from uapforge.core.attacks.objective import Objective
 from uapforge.core.attacks.portfolio import Portfolio
+from uapforge.core.callbacks import Callbacks
 from uapforge.core.threats import patterns
 
 
@@ -24,6 +26,24 @@ def test_the_budget_goes_to_the_best_trials_and_the_best_of_all_is_delivered(att
     assert (outcome.delta == max(first + second + last, key=lambda each: each["score"])["delta"].numpy()).all()
     assert outcome.result.cost.gradient_images == 12000
     assert sum(trial["delivered"] for trial in outcome.result.provenance.plan["trials"]) == 1
+
+
+@pytest.mark.parametrize(
+    ("rates", "budget", "gradients"),
+    [
+        ((0.99,), {}, 3072),
+        ((0.3, 0.3, 0.3, 0.4, 0.4, 0.405), {}, 12288),
+        ((0.3, 0.3, 0.3, 0.4, 0.4, 0.5, 0.505), {}, 24576),
+        ((0.3, 0.3, 0.3, 0.4, 0.4, 0.5, 0.6, 0.7), {}, 49152),
+        ((0.3, 0.3, 0.3, 0.4, 0.4, 0.5), {"gradients": 12288}, 12288),
+    ],
+)
+def test_only_the_default_budget_follows_the_jobs_progress(attack, monkeypatch, rates, budget, gradients):
+    scores, fractions = iter((0.1, 0.1, *rates)), []  # the first two are of patterns
+    monkeypatch.setattr(Judge, "score", lambda self, delta: (next(scores, rates[-1]),) * 2)
+    monkeypatch.setattr(Callbacks, "point", lambda self, point, fraction, delta: fractions.append(fraction))
+    assert attack(budget=budget).result.cost.gradient_images == pytest.approx(gradients, abs=16)
+    assert fractions == sorted(fractions) and fractions[-1] <= 1
 
 
 def test_a_pattern_is_delivered_if_the_descents_spoil_it(attack, monkeypatch):
@@ -55,7 +75,7 @@ def test_candidates_are_compared_on_images_that_no_step_draws(attack, monkeypatc
     assert len(drawn) > 150 and len(judged - drawn) >= 210 // 5
 
 
-@pytest.mark.parametrize("budget", [{"gradients": 12000}, {"queries": 4000}])
+@pytest.mark.parametrize("budget", [{}, {"queries": 4000}])
 def test_a_job_resumed_in_any_round_gives_the_same_delta(attack, monkeypatch, budget):
     run, saved, resume_from = GradientAttack.run, [], [None]
 

@@ -17,9 +17,6 @@ from uapforge.core.attacks.schedule import Hyperparameters, Start
 from uapforge.core.problem import Problem
 from uapforge.core.snapshots import Stateful
 
-_LEAST_GAIN = 0.35
-"""Over the root of the judge's images: the standard error between two δ that disagree on an eighth of them."""
-
 Candidate = dict[str, Any]
 """Its `delta`, `fooling_rate`, `score` and `hyperparameters`. A plain dictionary, for a checkpoint."""
 
@@ -81,7 +78,7 @@ class Portfolio(Stateful):
 
     def _settled(self, earlier: int, done: list[Candidate], following: Round) -> bool:
         """Whether too few images are left to fool; or, at the end of the budget, the last round gained too few."""
-        noise = _LEAST_GAIN / math.sqrt(len(self.judge.images))
+        noise = 0.5 / math.sqrt(len(self.judge.images))  # the largest standard error of a rate
         best, before = _best_first(done)[0], _best_first(self.fixed + self.finished[:earlier])[0]
         return bool(
             1 - best["fooling_rate"] < noise or (following.after >= 1 and best["score"] - before["score"] < noise)

@@ -9,7 +9,11 @@ from uapforge.files.perturbations import Delta, Pixels, levels_of
 
 def add(images: Pixels, delta: Delta) -> Pixels:
     """…×C×H×W images with δ added, as they would be saved."""
-    return (images + levels_of(delta)).clip(0, 255).astype(np.uint8)
+    levels = levels_of(delta)
+    up, down = levels.clip(0, 255).astype(np.uint8), (-levels).clip(0, 255).astype(np.uint8)
+    perturbed: Pixels = images.clip(down, 255 - up)  # first, so that nothing wraps around and no wider copy is needed
+    perturbed += up - down
+    return perturbed
 
 
 def fitted_to(delta: Delta, shape: tuple[int, int, int], resize: bool) -> Delta:
