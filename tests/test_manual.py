@@ -71,5 +71,5 @@ def test_tables_are_current_and_links_lead_somewhere(page):
         file = page.parent / target if target else page
         assert file.exists(), target
         assert not anchor or re.search(
-            f"^#+ {anchor.replace('-', '.')}$", file.read_text("utf-8").replace("`", ""), re.I | re.M
+            f"^#+ {anchor.replace('-', ',?.')}$", file.read_text("utf-8").replace("`", ""), re.I | re.M
         ), anchor
