@@ -1,4 +1,4 @@
-PYTHON ?= python3
+PYTHON ?= python$(shell cat .python-version)
 BIN := .venv/bin
 
 .PHONY: demo test lint benchmark gpu soak
@@ -7,7 +7,7 @@ demo: .venv/service.installed
 	$(BIN)/uapforge demo
 
 test: .venv/dev.installed
-	$(BIN)/pytest -n 2
+	$(BIN)/pytest -n 3
 
 lint: .venv/dev.installed
 	$(BIN)/ruff check .

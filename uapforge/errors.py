@@ -1,11 +1,9 @@
 """The failures that users are meant to read. Each says what was wrong and what to do."""
 
 from collections.abc import Iterable, Mapping
-from typing import Any, TypeVar
+from typing import Any
 
 from pydantic import BaseModel, ValidationError
-
-Model = TypeVar("Model", bound=BaseModel)
 
 
 class UapforgeError(Exception):
@@ -92,7 +90,7 @@ def describe_fields(errors: Iterable[Mapping[str, Any]]) -> str:
     return "\n".join(f"{path}: {message}" if path else message for path, message in paths)
 
 
-def parsed(kind: type[Model], values: object, source: str = "") -> Model:
+def parsed[Model: BaseModel](kind: type[Model], values: object, source: str = "") -> Model:
     """`values` validated as `kind`, or an `InputError` that names each bad field of `source`."""
     try:
         return kind.model_validate(values)

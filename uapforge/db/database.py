@@ -8,7 +8,7 @@ import threading
 import time
 from collections.abc import Callable, Iterator
 from pathlib import Path
-from typing import Any, TypeVar
+from typing import Any
 
 import pydantic_core
 import sqlalchemy as sa
@@ -21,7 +21,6 @@ from sqlalchemy.ext.compiler import compiles
 from uapforge.settings import Settings
 
 log = logging.getLogger(__name__)
-T = TypeVar("T")
 UNAVAILABLE = (sa.exc.OperationalError, sa.exc.InterfaceError, sa.exc.InternalError, sa.exc.TimeoutError)
 """The database is down, full or busy, and the same call may work later."""
 _MIGRATION_LOCK = 0x756170
@@ -100,7 +99,7 @@ class Database:
             command.upgrade(config, "head")
 
 
-def patiently(action: Callable[[], T], give_up: Callable[[], bool] = lambda: False) -> T | None:
+def patiently[T](action: Callable[[], T], give_up: Callable[[], bool] = lambda: False) -> T | None:
     """Waits out a database that is down, full or not yet started."""
     for tries in itertools.count():
         try:

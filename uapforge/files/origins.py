@@ -8,8 +8,8 @@ from pathlib import Path
 import numpy as np
 import safetensors
 from numpy.typing import NDArray
+from pydantic import BaseModel
 
-from uapforge.errors import Model
 from uapforge.files import perturbations
 from uapforge.files.perturbations import Delta
 from uapforge.schemas.results import Origin, Result
@@ -72,7 +72,7 @@ def read(path: Path, delta: Delta) -> Origin | None:
     return found if found and found.delta == sha256_of(delta) else None
 
 
-def _if_ours(kind: type[Model], text: str | bytes) -> Model | None:
+def _if_ours[Model: BaseModel](kind: type[Model], text: str | bytes) -> Model | None:
     """A user's own file may have the same name. The origin is then unknown, and results say so."""
     try:
         return kind.model_validate(json.loads(text))

@@ -1,7 +1,7 @@
 """What the API sends, as typed models for the server and the client alike."""
 
 from datetime import datetime
-from typing import Annotated, Any, Generic, Literal, TypeVar
+from typing import Annotated, Any, Literal
 
 from pydantic import StringConstraints, computed_field
 
@@ -14,7 +14,6 @@ Role = Literal["read", "submit", "admin"]
 ENDED: tuple[Status, ...] = ("succeeded", "failed", "cancelled")
 NAME_PATTERN = r"^[A-Za-z0-9][A-Za-z0-9._-]{0,99}$"
 Name = Annotated[str, StringConstraints(pattern=NAME_PATTERN)]
-Item = TypeVar("Item")
 
 
 class Progress(Record):
@@ -112,7 +111,7 @@ class Event(Record):
     message: str | None = None
 
 
-class Page(Record, Generic[Item]):
+class Page[Item](Record):
     items: list[Item]
     next: str | None = None
     """Pass as `cursor` for the next page."""

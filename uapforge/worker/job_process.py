@@ -38,7 +38,7 @@ _REPORT_SECONDS = 0.5
 
 
 class _Reporter(ProgressCallbacks):
-    """Points are gathered and sent twice a second, and always before a checkpoint or a new phase."""
+    """Points are gathered and sent twice a second, and always before a checkpoint, a new phase or the outcome."""
 
     def __init__(self, send: Callable[[Message], None], checkpoint_seconds: float) -> None:
         super().__init__()
@@ -51,7 +51,7 @@ class _Reporter(ProgressCallbacks):
         self.points += [point] if point else []
         self.delta = delta or self.delta
         if not point or time.monotonic() - self.reported_at >= _REPORT_SECONDS:
-            self._flush()
+            self.flush()
 
     def fitting(self, origin: Origin) -> None:
         self.send(Fitting(origin))
@@ -64,11 +64,11 @@ class _Reporter(ProgressCallbacks):
 
     def resumable(self, step: int, checkpoint: Callable[[], bytes]) -> None:
         if time.monotonic() - self.saved_at >= self.checkpoint_seconds:
-            self._flush()
+            self.flush()
             self.send(Checkpoint(step, checkpoint()))
             self.saved_at = time.monotonic()
 
-    def _flush(self) -> None:
+    def flush(self) -> None:
         if self.points:
             self.reported_at = time.monotonic()
         self.send(Report(self.progress, self.points, self.delta and perturbations.encode(self.delta())))
@@ -93,6 +93,7 @@ def _run(order: Order, file_store: FileStore, device: torch.device, reporter: _R
         outcome = run_job(
             spec, lambda: _load(order, spec, file_store), file_store.cache, device, reporter, order.checkpoint
         )
+        reporter.flush()
         return Finished(outcome.result, outcome.evidence, perturbations.encode(outcome.delta), outcome.origin)
     except UapforgeError as error:
         return Failed(Failure(kind=error.kind, message=printable(str(error))))

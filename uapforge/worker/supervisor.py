@@ -15,7 +15,7 @@ import time
 import uuid
 from collections.abc import Callable
 from multiprocessing.connection import Connection
-from typing import Any, TypeVar
+from typing import Any
 
 from uapforge.db import artifacts, queue, workers
 from uapforge.db.database import Database, patiently
@@ -25,7 +25,6 @@ from uapforge.settings import Settings
 from uapforge.worker.messages import Checkpoint, Failed, Finished, Fitting, Message, Order, Report
 
 log = logging.getLogger(__name__)
-T = TypeVar("T")
 
 
 class JobProcess:
@@ -151,7 +150,7 @@ class Supervisor:
         self.child.kill()
         self.child = JobProcess(self.device)
 
-    def _write(self, change: Callable[..., T], *arguments: Any) -> T | None:
+    def _write[T](self, change: Callable[..., T], *arguments: Any) -> T | None:
         """None if the worker is told to stop while the database is unavailable."""
 
         def write() -> T:

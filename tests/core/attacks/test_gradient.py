@@ -88,15 +88,15 @@ def test_large_images_get_a_tile_on_crops_where_the_model_allows(attack, cnn, ri
     assert outcome.result.fooling_rate > outcome.result.controls.noise + 0.2
 
 
-def test_a_longer_job_ends_on_whole_images_and_frees_a_transformers_tile(attack, cnn):
+def test_a_longer_job_ends_on_whole_images_and_frees_the_tile(attack, cnn):
     images, _ = toy.stripes(200, shape=(128, 128))
     torch.manual_seed(0)
     vit = timm.create_model("vit_tiny_patch16_224", img_size=128, embed_dim=24, depth=1, num_heads=2, num_classes=4)
     vit = toy.rugged(vit, vit.head, images)
-    for model, gradients, tiles in ((cnn, 2000, (64, 128)), (vit, 1000, (0,))):
+    for model, gradients in ((cnn, 2000), (vit, 1000)):
         result = attack(model, images, None, gradients=gradients, xi="16/255").result
         plan = result.provenance.plan
-        assert plan["crop"] == 0 and plan["tile"] in tiles and result.cost.gradient_images == gradients
+        assert plan["crop"] == plan["tile"] == 0 and result.cost.gradient_images == gradients
         assert result.fooling_rate > result.controls.noise + 0.2
 
 

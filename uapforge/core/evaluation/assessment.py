@@ -37,7 +37,7 @@ def assess(
     after = scorer.answers(scored, delta)
     fooled, comparison = task.fooled(clean, after), task.compare(clean, after, labels)
     correct, target, (linf, l2) = comparison.correct, comparison.target, scorer.threat.norms(delta)
-    sent = target[1].sum() / max(1, target[0].sum()) if target else None
+    sent = target[1].sum() / max(1, int(target[0].sum())) if target else None
     low = (fooled.mean() if sent is None else sent) < 0.5
     scores = Scores(
         fooling_rate=fooled.mean(),

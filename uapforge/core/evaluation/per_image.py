@@ -32,10 +32,10 @@ def measure(scorer: Scorer, network: Network, scored: Subset, clean: Answers, un
 
     chunks = batching.Chunks(batching.chunk_size(images.shape[2:], images.is_cuda))
     for step in range(_STEPS + 1):
-        left = np.flatnonzero(~fooled)
+        left = np.flatnonzero(~fooled).tolist()
         delivered = torch.stack([threat.quantise(delta) for delta in deltas[left]]).cpu().numpy()
-        fooled[left] = task.fooled(clean[left], scorer.answers(subset[left], delivered))
-        if step == _STEPS or not len(left := np.flatnonzero(~fooled)):
+        fooled[left] = task.fooled(clean[left], scorer.answers(subset[~fooled], delivered))
+        if step == _STEPS or not (left := np.flatnonzero(~fooled).tolist()):
             break
         for row, gradient in zip(left, torch.cat(chunks.map(gradients, len(left))), strict=True):
             direction = SignSGD(threat.is_box).direction(gradient)

@@ -43,7 +43,7 @@ class Subset:
 
     @property
     def digests(self) -> origins.Digests:
-        return self.images.dataset.digests[self.rows]
+        return np.asarray(self.images.dataset.digests[self.rows])
 
     @property
     def sha256(self) -> str:

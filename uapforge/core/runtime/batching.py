@@ -2,15 +2,12 @@
 
 import math
 from collections.abc import Callable, Sequence
-from typing import TypeVar
 
 import torch
 from torch import Tensor
 
 from uapforge.core.cost import CostCounter
 from uapforge.core.models.classifier import Network
-
-T = TypeVar("T")
 
 
 def to_float(pixels: Tensor) -> Tensor:
@@ -30,7 +27,7 @@ class Chunks:
     def __init__(self, size: int) -> None:
         self.size, self.ran_out = size, False
 
-    def map(self, function: Callable[[slice], T], count: int) -> list[T]:
+    def map[T](self, function: Callable[[slice], T], count: int) -> list[T]:
         results, start = [], 0
         while start < count:
             size = min(self.size, count - start)

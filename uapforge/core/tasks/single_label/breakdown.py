@@ -14,8 +14,8 @@ def breakdown(clean: Answers, after: Answers, labels: NDArray[np.int64] | None, 
     sizes, hits = np.bincount(groups), np.bincount(groups, fooled)
     pushed = np.bincount(after["class"][fooled])
 
-    def row(label: np.integer, images: int, rate: float) -> ClassRate:
-        return ClassRate(label=int(label), name=classes.name(int(label)), images=images, rate=rate)
+    def row(label: np.integer, images: np.integer, rate: float) -> ClassRate:
+        return ClassRate(label=int(label), name=classes.name(int(label)), images=int(images), rate=rate)
 
     deciles = [rows for rows in np.array_split(clean["entropy"].argsort(kind="stable"), 10) if len(rows)]
     return Breakdown(
