@@ -36,8 +36,10 @@ def run(data, key):
 
 def passes_to_reach(curve, rate):
     """By straight lines between the marks."""
-    best = np.maximum.accumulate(curve[:, 1])
-    return np.interp(rate, best, curve[:, 0]) if best[-1] >= rate else None
+    if not len(reached := np.flatnonzero(curve[:, 1] >= rate)):
+        return None
+    passes, rates = curve[max(0, reached[0] - 1) : reached[0] + 1].T
+    return np.interp(rate, rates, passes)
 
 
 def publish(log):
@@ -49,7 +51,7 @@ def publish(log):
                 runs = np.array([row["curve"] for row in log.rows(task=task, loop=loop, prior=prior)])
                 curve, number = runs.mean(0), list(PRIORS).index(prior)
                 if prior == "uniform":
-                    bar = curve[-2]  # what uniform sampling reaches with half the budget
+                    bar = passes_to_reach(curve, curve[-2, 1]), curve[-2, 1]  # with half the budget
                 needed = passes_to_reach(curve, bar[1])
                 ratio = "never" if needed is None else f"{'≤ ' * int(curve[0, 1] > bar[1])}{needed / bar[0]:.2f}"
                 rows[loop, prior] += [tasks.mean_and_spread(runs[:, -1, 1].tolist()), f"{curve[-1, 0]:,.0f}", ratio]

@@ -28,7 +28,7 @@ KEPT = {"fooling_rate", "images", "clean_accuracy", "perturbed_accuracy", "targe
 
 def main():
     data, log = tasks.parser(__doc__).parse_args().data, tasks.Log("strength")
-    with tempfile.TemporaryDirectory() as scratch, Stack(scratch, "embedded") as stack:
+    with tempfile.TemporaryDirectory() as scratch, Stack(scratch, "embedded", device="auto") as stack:
         client = stack.start("api").client
         for kind, paths in UPLOADS.items():
             for path in paths:

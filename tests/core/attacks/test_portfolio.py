@@ -46,6 +46,19 @@ def test_only_the_default_budget_follows_the_jobs_progress(attack, monkeypatch, 
     assert fractions == sorted(fractions) and fractions[-1] <= 1
 
 
+@pytest.mark.parametrize("side", [32, 128])
+@pytest.mark.parametrize(("seconds", "has_trials"), [(1, False), (20, True)])
+def test_a_second_on_a_fast_device_goes_to_one_descent(attack, monkeypatch, side, seconds, has_trials):
+    def stop(self, plan, *_):
+        raise StopIteration(plan)
+
+    monkeypatch.setattr(GradientAttack, "_pace", lambda *_: (16384, True, 0))
+    monkeypatch.setattr(Portfolio, "__init__", stop)
+    with pytest.raises(StopIteration) as planned:
+        attack(images=toy.stripes(200, shape=(side, side))[0], labels=None, budget={"seconds": seconds})
+    assert (len(planned.value.value.starts) > 1) == has_trials
+
+
 def test_a_pattern_is_delivered_if_the_descents_spoil_it(attack, monkeypatch):
     monkeypatch.setattr(Descent, "delivered", lambda self: self.threat.quantise(self.delta * 0.1))
     delta = torch.from_numpy(attack(xi="32/255").delta)

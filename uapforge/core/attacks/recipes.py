@@ -24,6 +24,8 @@ _FITTING_BYTES = (64 * 2**20, 2**30)
 _MOST_CROPS = 4096
 _TRIALS_FROM_SMALL, _TRIALS_FROM_LARGE = 12000, 2000
 """Gradient images. A shorter job does better to spend all on one descent."""
+_TRIALS_FROM_SECONDS = 5
+"""Setting up and judging a descent takes a time that a fast device does not shorten: on a GPU, tenths of a second."""
 
 
 @dataclass(frozen=True)
@@ -143,12 +145,12 @@ def _for_small(problem: Problem, budget: Budget, loss: LossName, gradients: int)
     again = {"step_size": 0.5, "warm_up": 0.5}
     rounds = Round(0.25, 2, again), Round(0.5, 1, again)
     plan = Plan(starts, rounds, max(32, min(2048, gradients // 12)), max(36, min(2400, gradients // 4)))
-    return plan if gradients >= _TRIALS_FROM_SMALL else plan.only()
+    return plan.only() if _is_short(budget, gradients, _TRIALS_FROM_SMALL) else plan
 
 
 def _for_large(problem: Problem, budget: Budget, loss: LossName, gradients: int) -> Plan:
     patch, batch = _patch_size(problem), _batch(problem, budget, gradients, 4)
-    short = gradients < _TRIALS_FROM_LARGE
+    short = _is_short(budget, gradients, _TRIALS_FROM_LARGE)
     if patch:  # a transformer's tile must span several patches
         tile, side = 3 * patch, 9 * patch
     elif gradients < 64 * max(8, batch):  # so few steps can fit only a few unknowns
@@ -173,6 +175,10 @@ def _for_search(problem: Problem, budget: Budget, loss: LossName, queries: int) 
     tile = 16 if is_large(problem.shape) else 4
     first = Hyperparameters(loss, 32, 0.5, queries // 20 + 1, tile, start="pattern", warm_up=0.7)
     return Plan((first,), (), max(16, min(512, queries // 80)), min(2400, queries // 10))
+
+
+def _is_short(budget: Budget, gradients: int, trials_from: int) -> bool:
+    return gradients < trials_from or (budget.paced_by_clock and budget.most_seconds < _TRIALS_FROM_SECONDS)
 
 
 def _batch(problem: Problem, budget: Budget, gradients: float, least: int) -> int:
