@@ -7,7 +7,7 @@ demo: .venv/service.installed
 	$(BIN)/uapforge demo
 
 test: .venv/dev.installed
-	$(BIN)/pytest -n 3
+	$(BIN)/pytest -n 2
 
 lint: .venv/dev.installed
 	$(BIN)/ruff check .

@@ -9,8 +9,12 @@ from hypothesis import settings
 import uapforge
 from testbed import toy
 from testbed.stack import Stack, missing_for_teams, stocked
+from uapforge.core.attacks import recipes
 
 SHARED = Path(__file__).parents[2] / "shared"
+SLOW_FILES = {
+    f"test_{name}" for name in ("commands", "dashboard", "faults", "gate", "manual", "real_data", "stored_data")
+}
 
 settings.register_profile("seeded", derandomize=True, deadline=None, max_examples=60, database=None)
 settings.load_profile("seeded")
@@ -18,6 +22,11 @@ settings.load_profile("seeded")
 torch.set_num_threads(1)
 os.environ["OMP_NUM_THREADS"] = "1"
 os.environ.pop("PYTHONDONTWRITEBYTECODE", None)  # or each of a few hundred processes compiles the package again
+
+
+def pytest_collection_modifyitems(items):
+    """Each file runs in one process, so a slow one that began last would keep the others waiting."""
+    items.sort(key=lambda item: item.path.stem not in SLOW_FILES)
 
 
 @pytest.hookimpl(wrapper=True)
@@ -113,6 +122,12 @@ def attack(cnn):
         )
 
     return run
+
+
+@pytest.fixture
+def short_default(monkeypatch):
+    """For gates on the toy task, which needs no more. A gate runs the default attack up to nine times."""
+    monkeypatch.setattr(recipes, "default_gradients", lambda shape, slow: 4096)
 
 
 @pytest.fixture(scope="session")

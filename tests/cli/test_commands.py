@@ -137,7 +137,7 @@ def test_a_server_gives_a_reused_job_all_that_the_first_one_left(cli, task, remo
         assert (tmp_path / "a" / name).read_bytes() == (tmp_path / "b" / name).read_bytes()
 
 
-def test_the_gate_tells_a_weaker_model_from_its_baseline_and_from_earlier_runs(cli, cnn, tmp_path):
+def test_the_gate_tells_a_weaker_model_from_its_baseline_and_from_earlier_runs(cli, cnn, tmp_path, short_default):
     toy.write_onnx(tmp_path / "weaker", cnn)
     toy.write_onnx(tmp_path / "steadier", toy.trained(toy.small_cnn, seed=1, steps=400))
     toy.write_npz(tmp_path / "data.npz", 3000)

@@ -10,6 +10,7 @@ from hypothesis import strategies as st
 
 import uapforge
 from testbed import toy
+from uapforge.core.attacks.recipes import Plan
 from uapforge.errors import InputError, parsed
 from uapforge.local.jobs import run_local
 from uapforge.pipelines.checks import Attacks, Run
@@ -289,8 +290,9 @@ def judged(model, spec, baseline=(), **policy):
         {"seed": 5},
     ],
 )
-def test_no_weak_attack_passes_a_hardened_model(shared, weakening):
+def test_no_weak_attack_passes_a_hardened_model(shared, weakening, monkeypatch):
     """A plain loop fools it 33%. Each policy's own attack stays clear under the limit."""
+    monkeypatch.setattr(Plan, "following_progress", lambda plan: plan)  # the default must fail it without doubling
     spec = {"dataset": str(shared / "data/cifar10-train.npz"), "budget": {"gradients": 1024}} | weakening
     model = shared / "models/cifar10-resnet20-hardened"
     (check,), names = judged(model, spec, max_fooling_rate=0.27)
@@ -299,10 +301,15 @@ def test_no_weak_attack_passes_a_hardened_model(shared, weakening):
 
 
 @pytest.fixture(scope="module")
-def light(tmp_path_factory, cnn):
-    """A model folder whose default attack takes a second, with its spec."""
+def light_files(tmp_path_factory, cnn):
     folder = tmp_path_factory.mktemp("light")
     return toy.write_onnx(folder / "model", cnn), {"dataset": str(toy.write_npz(folder / "data.npz", 3000))}
+
+
+@pytest.fixture
+def light(light_files, short_default):
+    """A model folder whose default attack takes a second, with its spec."""
+    return light_files
 
 
 def test_a_model_passes_once_three_default_attacks_stay_under_the_limit(light):
