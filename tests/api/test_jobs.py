@@ -115,6 +115,12 @@ def test_a_repeated_submission_makes_one_job(stack):
     assert other.status_code == 409
 
 
+def test_a_typo_is_shown_its_name_among_many(served, tmp_path):
+    for number in range(6):
+        served.client.add("dataset", f"another-{number}", toy.write_npz(tmp_path / "few.npz", 8))
+    assert "known: stripes, " in served.http.post("/v1/jobs", json=JOB | {"dataset": "strips"}).text
+
+
 @pytest.mark.parametrize(
     ("change", "field", "fix"),
     [

@@ -1,5 +1,6 @@
 """Accepting jobs and sweeps: limits, idempotency, and pinning what each name means now."""
 
+import difflib
 import re
 import uuid
 from typing import Any
@@ -117,7 +118,8 @@ def _pin(
         sa.select(jobs.c.id).where(jobs.c.id == name, jobs.c.project == project)
     ):
         return pin | {"job": name}
-    known = sample_of(asset.name for asset in assets.list_all(connection, project, kind)) or "none"
+    names = [asset.name for asset in assets.list_all(connection, project, kind)]
+    known = sample_of(dict.fromkeys(difflib.get_close_matches(name, names) + names)) or "none"  # a typo's first
     hint = " A server takes names, not paths or URLs." if re.search(r"[/\\]", name) else ""
     hint += " A split and its like are chosen when a dataset is added." if "#" in name else ""
     raise InputError(
