@@ -25,7 +25,7 @@ _MOST_CROPS = 4096
 _TRIALS_FROM_SMALL, _TRIALS_FROM_LARGE = 12000, 2000
 """Gradient images. A shorter job does better to spend all on one descent."""
 _TRIALS_FROM_SECONDS = 5
-"""Setting up and judging a descent takes a time that a fast device does not shorten: on a GPU, tenths of a second."""
+"""Setting up and judging a descent takes a time that a fast device does not shorten."""
 
 
 @dataclass(frozen=True)
