@@ -39,7 +39,7 @@ def test_the_tuned_copy_has_the_same_gradients_and_leaves_the_weights_alone(tmp_
 
 
 def test_a_model_that_bfloat16_spoils_is_fitted_in_float32(tmp_path, monkeypatch):
-    monkeypatch.setattr(fast_network, "has_bfloat16", lambda device: True)
+    monkeypatch.setattr(fast_network, "has_fast_bfloat16", lambda device: True)
     weights = ARCHITECTURES["cifar_resnet20"](10, 3).state_dict()
     probes = probe_images((3, 32, 32))
     tuned = fast_network.accelerate(converted(tmp_path, weights, "cifar_resnet20"), probes, None)
@@ -51,10 +51,34 @@ def test_a_model_that_bfloat16_spoils_is_fitted_in_float32(tmp_path, monkeypatch
 
 @pytest.mark.parametrize(("stride", "dtype"), [(1, torch.bfloat16), (2, torch.float32)])
 def test_a_cpu_fits_a_strided_depthwise_network_in_float32(monkeypatch, stride, dtype):
-    monkeypatch.setattr(fast_network, "has_bfloat16", lambda device: True)
+    monkeypatch.setattr(fast_network, "has_fast_bfloat16", lambda device: True)
     torch.manual_seed(0)
     network = nn.Sequential(nn.Conv2d(3, 3, 3, stride, groups=3), nn.AdaptiveAvgPool2d(2), nn.Flatten())
     assert fast_network.accelerate(assembled(network, 16), probe_images((3, 16, 16)), None).module.dtype == dtype
+
+
+@pytest.mark.parametrize(
+    ("cpu", "fast"),
+    [
+        ({"cpu_name": "AMD EPYC", "avx512_bf16": True}, True),
+        ({"cpu_name": "AMD EPYC", "avx512_bf16": False}, False),
+        ({"cpu_name": "Intel Xeon", "avx512_bf16": True, "amx_bf16": True}, True),
+        ({"cpu_name": "Intel Xeon", "avx512_bf16": True, "amx_bf16": False}, False),
+    ],
+)
+def test_bfloat16_is_the_default_only_on_a_cpu_that_is_faster_in_it(monkeypatch, cpu, fast):
+    monkeypatch.setattr(torch.cpu, "get_capabilities", lambda: cpu)
+    torch.manual_seed(0)
+    network = nn.Sequential(nn.Conv2d(3, 3, 3), nn.AdaptiveAvgPool2d(2), nn.Flatten())
+    tuned = fast_network.accelerate(assembled(network, 16), probe_images((3, 16, 16)), None)
+    assert (tuned.module.dtype == torch.bfloat16) == fast
+
+
+def test_the_tuned_copy_of_a_swin_takes_crops_and_gives_the_same_outputs():
+    swin = timm.models.SwinTransformer(112, embed_dim=8, depths=(2, 2), num_heads=(1, 2), num_classes=5)
+    classifier, probes = assembled(swin, 112), probe_images((3, 112, 112))
+    tuned = fast_network.accelerate(classifier, probes, "float32")
+    assert tuned.takes_crops(96) and agree(tuned(probes), classifier.reference(probes))
 
 
 def hugging_face_vit():

@@ -14,7 +14,7 @@ from uapforge.core.threats.threat import Shape
 from uapforge.schemas import options
 from uapforge.schemas.options import LossName, RecipeName, Tuning
 
-VERSION = 3
+VERSION = 4
 """Raise it whenever a spec gives another δ than before: a gate compares only runs of one version."""
 SMOKE_IMAGES = 200
 QUERIES_A_GRADIENT = 3

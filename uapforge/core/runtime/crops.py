@@ -25,6 +25,10 @@ def let_take_crops(model: nn.Module) -> None:
     for module in model.modules():
         if is_timm_instance(module, "VisionTransformer"):
             _keep_central_positions(module)
+        elif is_timm_instance(module, "SwinTransformer"):
+            vars(module.get_submodule("patch_embed"))["strict_img_size"] = False
+        elif is_timm_instance(module, "SwinTransformerBlock"):
+            vars(module)["dynamic_mask"] = True
 
 
 def _keep_central_positions(vit: Any) -> None:

@@ -11,7 +11,7 @@ from uapforge.core.models.classifier import Classifier, Logits
 from uapforge.core.models.probes import agree
 from uapforge.core.runtime import batch_norm, crops, module_copies, packed_weights, pointwise
 from uapforge.core.runtime.cuda_graphs import CudaGraph
-from uapforge.core.runtime.devices import has_bfloat16
+from uapforge.core.runtime.devices import has_fast_bfloat16
 from uapforge.core.runtime.precision import exact_float32
 from uapforge.errors import printable
 
@@ -124,8 +124,8 @@ def _rewritten(original: Logits, probe: Tensor) -> Logits:
 
 
 def _against_bfloat16(model: Logits, bfloat16_copy: Callable[[], Logits], probes: Tensor) -> str | None:
-    if not has_bfloat16(probes.device):
-        return "the device has no instructions for it"
+    if not has_fast_bfloat16(probes.device):
+        return "the device is no faster in it"
     layers = (layer for layer in model.modules() if isinstance(layer, nn.Conv2d))
     if not probes.is_cuda and any(1 < m.groups == m.in_channels and max(m.stride) > 1 for m in layers):
         return "on a CPU, the gradient of a strided depthwise convolution is slower in it"
