@@ -11,7 +11,6 @@ Evaluation then scores δ on the other images with the model itself, and trusts 
 
 import time
 from collections.abc import Callable
-from dataclasses import replace
 from functools import partial
 
 import torch
@@ -61,8 +60,7 @@ def _attack_and_score(
         findings = preflight.check(parts.tasks, parts.split, cost)
 
     # A δ's origin lists the images that it was fitted on, so that no later job takes them for unseen ones.
-    delta, origin, report, fallbacks = parts.stored, parts.split.origin, None, {}
-    differentiable = screen = None
+    delta, origin, report, fallbacks, differentiable = parts.stored, parts.split.origin, None, {}, None
     if parts.attack:  # or else the job only scores a stored δ
         problem = problem_of(spec, parts, findings, cost)
         callbacks.fitting(origin := origin_of(parts, spec.processing))  # a cancelled job keeps its δ so far
@@ -70,7 +68,6 @@ def _attack_and_score(
             report = parts.attack.run(problem, callbacks, checkpoint)  # attacks/descent.py is its loop
         delta, origin, fallbacks = report.delta, origin.model_copy(update={"finished": True}), problem.fallbacks()
         differentiable = None if report.gradients_from == "search" else problem.networks[0].unpacked()
-        screen = None if findings.varies else problem.subjects[0].screen()
         del problem  # and with it the packed weights, whose memory scoring can use
     if delta is None or not delta.any():
         raise SetupError("δ came out as zero on the 8-bit grid; raise the budget or xi, or lower min_psnr")
@@ -79,7 +76,6 @@ def _attack_and_score(
     callbacks.phase("scoring")  # on 8-bit images that the attack never saw, beside noise and fixed patterns
     scoring = CostCounter(callbacks.alive)
     scorers = [Scorer(task, parts.threat, spec.processing, cache, scoring) for task in parts.tasks]
-    scorers[0] = replace(scorers[0], screen=screen)
     with exact_float32():
         scores, evidence = assess(delta, report, scorers, parts.split, parts.inputs.datasets, findings, differentiable)
     result = Result(

@@ -11,9 +11,8 @@ import torch
 from torch import Tensor
 
 from uapforge.core.cost import CostCounter
-from uapforge.core.evaluation import screening
 from uapforge.core.evaluation.split import Subset
-from uapforge.core.models.classifier import Classifier, Network
+from uapforge.core.models.classifier import Classifier
 from uapforge.core.runtime import batching
 from uapforge.core.runtime.precision import exact_float32
 from uapforge.core.tasks.task import Answers, Task
@@ -40,24 +39,15 @@ class Scorer:
     processing: Processing
     cache: Cache
     cost: CostCounter
-    screen: Network | None = None
-    """A faster and rougher copy of the model, which may give the answers under δ that are far from a tie."""
 
-    def outputs(self, subset: Subset, delta: Delta | None, network: Network | None = None) -> Tensor:
+    def outputs(self, subset: Subset, delta: Delta | None) -> Tensor:
         model, images = self.task.model, subset.images[subset.rows]
         if delta is not None:
             images = self.threat.apply_8bit(images, delta)
         pixels = torch.from_numpy(process(images, self.processing, subset.rows)).to(model.device)
-        return batching.forward(network or model.reference, pixels, self.cost)
+        return batching.forward(model.reference, pixels, self.cost)
 
     def answers(self, subset: Subset, delta: Delta | None = None) -> Answers:
-        def outputs_of(network: Network | None) -> screening.Outputs:
-            return lambda rows: self.outputs(subset[rows], delta, network)
-
-        if self.screen and delta is not None and len(subset) >= screening.FEWEST_IMAGES:
-            found = screening.screened(self.task, len(subset), outputs_of(self.screen), outputs_of(None))
-            if found is not None:
-                return found
         blocks = (subset[start : start + _BLOCK] for start in range(0, len(subset), _BLOCK))
         return np.concatenate([self.task.answers(self.outputs(block, delta)) for block in blocks])
 

@@ -42,10 +42,6 @@ class FastNetwork:
         """The same without packed weights, for passes too few to repay packing them."""
         return replace(self, _packed=None)
 
-    def screen(self) -> Logits | None:
-        """The bare module, where it is so much faster than the float32 model that scoring can gain by it."""
-        return self.module if self.module.dtype == torch.bfloat16 and not self.probe.is_cuda else None
-
     def with_log_energy(self, images: Tensor) -> tuple[Tensor, Tensor]:
         """The outputs, and the logarithm of each image's mean square pooled feature; or 0, if it has none."""
         outputs, energy = features.with_log_energy(self, images)
