@@ -10,7 +10,7 @@ import numpy as np
 import torch
 from torch.nn import functional
 
-from uapforge.core.runtime.devices import has_bfloat16
+from uapforge.core.runtime.devices import has_fast_bfloat16
 
 BATCH = 32
 
@@ -27,7 +27,7 @@ class Autocast(torch.nn.Module):
         self.network, self.mean = network, network.mean
 
     def forward(self, images):
-        with torch.autocast(images.device.type, torch.bfloat16, enabled=has_bfloat16(images.device)):
+        with torch.autocast(images.device.type, torch.bfloat16, enabled=has_fast_bfloat16(images.device)):
             return self.network(images).float()
 
 

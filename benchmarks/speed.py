@@ -106,7 +106,8 @@ def table(log, device, methods=METHODS):
             cells = {m: f"{tasks.mean_and_spread(rates)} in {round(s, 1):g} s" for m, (s, rates) in last.items()}
             ahead = [m for m in last if statistics.fmean(last[m][1]) > statistics.fmean(last["uapforge"][1])]
             label = f"`{name}`{' (untuned)' * task.untuned}"
-            rows.append([label, *(cells.get(method, "not run") for method in methods), ", ".join(ahead) or "none"])
+            ahead = ahead or ["none" if len(last) > 1 else "no peer ran"]
+            rows.append([label, *(cells.get(method, "not run") for method in methods), ", ".join(ahead)])
     return tasks.markdown(["Task", *methods, "Ahead of uapforge"], rows)
 
 
