@@ -62,9 +62,9 @@ class Arena:
     processing: Processing = field(default_factory=Processing)
 
     @classmethod
-    def of(cls, data, name, held_out):
-        cache, reference = Settings().cache(), model_reference(data, name)
-        model = load_model(reference, None if "/" in name else Path(reference), cache)
+    def of(cls, data, name, held_out, fine_tuned=None):
+        cache, reference = Settings().cache(), str(fine_tuned or model_reference(data, name))
+        model = load_model(reference, None if "/" in name and not fine_tuned else Path(reference), cache)
         model.to(choose_device(Settings().device))
 
         def shuffled(path):

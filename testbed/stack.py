@@ -20,6 +20,7 @@ from uapforge.settings import Settings
 TOKEN = "token-for-tests"
 UAPFORGE = [sys.executable, "-m", "uapforge"]
 JOB = {"model": "toy", "dataset": "stripes", "budget": {"gradients": 512}}
+HARDENING = JOB | {"harden": {}, "max_scored": 100}
 LONG_JOB = JOB | {"budget": {"gradients": 5_000_000}, "tuning": {"batch_size": 32}}
 
 

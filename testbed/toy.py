@@ -1,5 +1,6 @@
 """A task small enough to train for each test run: four classes of faint stripes under noise."""
 
+import copy
 import json
 import warnings
 
@@ -77,12 +78,20 @@ def rugged(network, head, images=None):
     return network
 
 
-def write_model(folder, seed=0):
-    network = trained(lambda: ARCHITECTURES["cifar_resnet20"](4, 3), seed=seed, steps=80)
+def brittle(cnn):
+    """A `small_cnn` that also takes green stripes, which no image has, for red ones: a weakness that can be mended."""
+    network = copy.deepcopy(cnn)
+    weight = network[0].weight.data
+    weight += (weight[:, :1] - weight[:, 2:]) / 2 * torch.tensor([-0.5, 1, -0.5]).view(1, 3, 1, 1)
+    return network
+
+
+def write_model(folder, seed=0, network=None, architecture="cifar_resnet20"):
+    network = network or trained(lambda: ARCHITECTURES[architecture](4, 3), seed=seed, steps=80)
     folder.mkdir(parents=True)
     safetensors.torch.save_file(network.state_dict(), folder / "model.safetensors")
     preprocessing = {"input_size": [3, SIDE, SIDE], "mean": [0.5], "std": [0.25]}
-    config = {"architecture": "cifar_resnet20", "num_classes": 4, "label_names": CLASSES}
+    config = {"architecture": architecture, "num_classes": 4, "label_names": CLASSES}
     (folder / "config.json").write_text(json.dumps(config | {"pretrained_cfg": preprocessing}))
     return folder
 

@@ -1,4 +1,6 @@
+import json
 import os
+import sys
 from pathlib import Path
 
 import huggingface_hub
@@ -9,6 +11,7 @@ from hypothesis import settings
 import uapforge
 from testbed import toy
 from testbed.stack import Stack, missing_for_teams, stocked
+from uapforge.cli import main
 from uapforge.core.attacks import recipes
 
 SHARED = Path(__file__).parents[2] / "shared"
@@ -125,9 +128,33 @@ def attack(cnn):
 
 
 @pytest.fixture
+def cli(monkeypatch, capsys, tmp_path):
+    """Runs a command line in this process, which has torch imported already."""
+    monkeypatch.chdir(tmp_path)
+
+    def run(line, code=0):
+        monkeypatch.setattr(sys, "argv", ["uapforge", *line.split()])
+        with pytest.raises(SystemExit) as ending:
+            main()
+        printed = capsys.readouterr()
+        assert ending.value.code == code, printed
+        return json.loads(printed.out) if "--json" in line else printed.out + printed.err
+
+    return run
+
+
+@pytest.fixture
 def short_default(monkeypatch):
     """For gates on the toy task, which needs no more. A gate runs the default attack up to nine times."""
     monkeypatch.setattr(recipes, "default_gradients", lambda shape, slow: 4096)
+
+
+@pytest.fixture(scope="module")
+def brief_default():
+    """For hardening, which runs the default attack twice."""
+    with pytest.MonkeyPatch.context() as patch:
+        patch.setattr(recipes, "default_gradients", lambda shape, slow: 32 if shape[1] > 100 else 512)
+        yield
 
 
 @pytest.fixture(scope="session")

@@ -7,6 +7,7 @@ import runpy
 import shutil
 import subprocess
 import sys
+from dataclasses import replace
 from pathlib import Path
 
 import pytest
@@ -15,11 +16,14 @@ import torch
 import yaml
 
 from testbed import toy
+from uapforge.core.hardening import training
+from uapforge.core.models import cifar
 from uapforge.schemas.model_config import ModelConfig
 from uapforge.schemas.spec import JobSpec
 
 ROOT = Path(__file__).parents[1]
 PAGES = [ROOT / "README.md", *sorted(ROOT.glob("docs/*.md"))]
+HARDENING = ROOT / "docs/hardening.md"
 
 
 def blocks(page):
@@ -40,7 +44,29 @@ def desk(tmp_path_factory, toy_model, cnn):
     return folder
 
 
-@pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)
+def test_the_hardening_page_goes_from_a_failed_gate_to_a_passed_one(cli, cnn, brief_default, monkeypatch):
+    """In this process, where a toy can stand for an architecture, and need less training than a real model."""
+    monkeypatch.setitem(cifar.ARCHITECTURES, "toy", toy.small_cnn)
+    monkeypatch.setattr(training, "_FOR_SMALL", replace(training._FOR_SMALL, gradients=9600))
+    images, labels = toy.stripes(1000, contrast=(12, 16))
+    toy.write_class_folders(Path("photos"), images, labels)
+    toy.write_model(Path("my-model"), network=(model := toy.brittle(cnn)), architecture="toy")
+    gates, mean, std = [], 0.5, 0.25
+    loader = [((toy.unit(images[:32]) - mean) / std, torch.from_numpy(labels[:32]))]
+    names = {"model": model, "images": images, "labels": labels, "mean": mean, "std": std, "loader": loader}
+    for language, code in blocks(HARDENING):
+        if language == "yaml":
+            Path("policy.yaml").write_text(code)
+        elif language == "python":
+            exec(code, names | {"optimizer": torch.optim.SGD(model.parameters(), 0.01)})
+        elif language == "json":
+            assert JobSpec.model_validate_json(code).harden
+        for command, exit_code in re.findall(r"^uapforge (.*?) +# exits (\d)", code, re.MULTILINE):
+            gates += re.findall("Gate: (.*)", cli(command, int(exit_code)))
+    assert gates == ["failed", "passed"]
+
+
+@pytest.mark.parametrize("page", [page for page in PAGES if page != HARDENING], ids=lambda page: page.name)
 def test_the_examples_run(page, desk, served, cnn, monkeypatch):
     """`bash` blocks start servers or install things, and are left out."""
     monkeypatch.chdir(desk)

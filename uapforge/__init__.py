@@ -5,11 +5,13 @@ from typing import TYPE_CHECKING, Any
 
 if TYPE_CHECKING:
     from uapforge.client import Client
-    from uapforge.local.python_api import attack, evaluate
+    from uapforge.local.own_training import PerturbationPool
+    from uapforge.local.python_api import attack, evaluate, harden
     from uapforge.schemas.spec import JobSpec
 
-__all__ = ["Client", "JobSpec", "attack", "evaluate"]
-_HOMES = {"Client": "client", "JobSpec": "schemas.spec", "attack": "local.python_api", "evaluate": "local.python_api"}
+__all__ = ["Client", "JobSpec", "PerturbationPool", "attack", "evaluate", "harden"]
+_HOMES = {"Client": "client", "JobSpec": "schemas.spec", "PerturbationPool": "local.own_training"}
+_HOMES |= dict.fromkeys(("attack", "evaluate", "harden"), "local.python_api")
 
 
 def __getattr__(name: str) -> Any:

@@ -133,6 +133,12 @@ class Client:
         """A job's `perturbation`, `origin`, `curve`, `evidence` or `report`, as a file's bytes."""
         return self._get("jobs", job_id, what, **({"format": format} if format else {}))
 
+    def download_model(self, name: str, folder: str | Path) -> None:
+        """Write the model that a hardening job stored under this name."""
+        with tempfile.TemporaryDirectory() as scratch:
+            (archive := Path(scratch, "model.zip")).write_bytes(self._get("models", name, "download"))
+            archives.unpack(archive, Path(folder))
+
     def submit_sweep(self, sweep: SweepSpec | Mapping[str, Any], idempotency_key: str | None = None) -> Sweep:
         return Sweep.model_validate_json(self._submit("/v1/sweeps", sweep, idempotency_key))
 

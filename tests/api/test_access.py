@@ -46,7 +46,8 @@ def test_each_role_can_do_no_more_than_it_should(stack, routes):
     )
     for method, path, _ in routes:
         for_admin = method == "DELETE" or "tokens" in path
-        assert (reader.request(method, filled(path)).status_code == 403) == (method != "GET" or for_admin), path
+        for_reader = method == "GET" and not for_admin and not path.endswith("/download")  # weights are not theirs
+        assert (reader.request(method, filled(path)).status_code == 403) != for_reader, path
         assert (submitter.request(method, filled(path)).status_code == 403) == for_admin, path
     stack.http.delete("/v1/tokens/read")
     assert reader.get("/v1/jobs").status_code == 401

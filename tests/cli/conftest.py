@@ -1,25 +1,4 @@
-import json
-import sys
-
 import pytest
-
-from uapforge.cli import main
-
-
-@pytest.fixture
-def cli(monkeypatch, capsys, tmp_path):
-    """Runs a command line in this process, which has torch imported already."""
-    monkeypatch.chdir(tmp_path)
-
-    def run(line, code=0):
-        monkeypatch.setattr(sys, "argv", ["uapforge", *line.split()])
-        with pytest.raises(SystemExit) as ending:
-            main()
-        printed = capsys.readouterr()
-        assert ending.value.code == code, printed
-        return json.loads(printed.out) if "--json" in line else printed.out + printed.err
-
-    return run
 
 
 @pytest.fixture

@@ -1,10 +1,13 @@
 """A few of the soak's faults, each with what it must lead to."""
 
+from pathlib import Path
+
 import pytest
 import torch
 
-from testbed.stack import LONG_JOB, Stack, eventually, stocked
+from testbed.stack import HARDENING, JOB, LONG_JOB, Stack, eventually, stocked
 from tests.faults import harm
+from uapforge.files import archives
 
 
 @pytest.fixture(scope="module")
@@ -18,9 +21,11 @@ def undisturbed(victim):
     return harm.delta_hash(victim.client.wait(victim.client.submit(harm.SPEC).id, 120))
 
 
-def under_way(stack, spec=harm.SPEC):
+def under_way(stack, spec=harm.SPEC, phase="fitting"):
     job_id = stack.client.submit(spec).id
-    eventually(lambda: (progress := stack.client.job(job_id).progress) and progress.step > 25)
+    eventually(
+        lambda: (progress := stack.client.job(job_id).progress) and progress.phase == phase and progress.step > 25
+    )
     return job_id
 
 
@@ -41,6 +46,27 @@ def test_a_stream_and_a_job_outlive_the_services_around_them(victim, undisturbed
     seen += stream
     harm.audit(victim, job_id, undisturbed)
     assert seen == list(victim.client.stream(job_id))
+
+
+@pytest.mark.parametrize("kind", ["teams"], indirect=True)
+def test_hardening_resumes_after_a_kill_and_stores_one_model(victim, cli, monkeypatch):
+    client = victim.client
+    job_id = under_way(victim, HARDENING | {"budget": {"gradients": 3200}}, "training")
+    harm.kill_worker(victim)
+    job = client.wait(job_id, 240)
+    assert job.attempt == 2 and job.resumed_from_step > 0 and client.curve(job_id)[-1].gradient_images == 3200
+    (stored,) = [model for model in client.assets("model") if model.summary.get("job") == job_id]
+    assert stored.name == job.result.stored_as and stored.summary["parent"] == "toy"
+
+    monkeypatch.setenv("UAPFORGE_URL", victim.url)
+    monkeypatch.setenv("UAPFORGE_TOKEN", victim.settings["token"])
+    cli(f"jobs download {job_id} --out out")
+    (hashes,) = job.result.after.provenance.files.values()
+    assert archives.sha256_of(Path("out/model/model.safetensors")) == hashes["model.safetensors"]
+    assert "The original → the copy" in Path("out/report.html").read_text("utf-8")
+    assert "was uploaded" in cli("models download toy own", 2)
+    again = client.wait(client.submit(JOB | {"model": stored.name}).id, 120).result
+    assert again.provenance.files[stored.name] == hashes
 
 
 @pytest.mark.parametrize("kind", ["teams"], indirect=True)

@@ -2,7 +2,8 @@
 
 from typing import Annotated, Any
 
-from fastapi import APIRouter, Body, Path, Query, Request
+from fastapi import APIRouter, Body, Path, Query, Request, Response
+from fastapi.responses import FileResponse
 from pydantic import BaseModel, ConfigDict
 
 from uapforge.api import uploads
@@ -94,7 +95,19 @@ def router_for(kind: AssetKind) -> APIRouter:
         service.reconciler.free_space()
 
     _add_versions(router, kind)
+    if kind == "model":
+        zipped: dict[int | str, dict[str, Any]] = {200: {"content": {"application/zip": {}}}}
+        router.get("/{name}/download", response_class=Response, responses=zipped | problems(403, 404, 409))(
+            download_model
+        )
     return router
+
+
+def download_model(name: Id, service: Service, caller: Submitter) -> Response:
+    """The folder of a model that a hardening job made, as a zip."""
+    with service.database.reading() as connection:
+        key = assets.made_by_job(connection, caller.project, name)
+    return FileResponse(service.file_store.local_path(key), media_type="application/zip", filename=f"{name}.zip")
 
 
 def _add_versions(router: APIRouter, kind: AssetKind) -> None:

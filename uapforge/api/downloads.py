@@ -1,5 +1,6 @@
 """What a job leaves: δ, the curve, the evidence and the report."""
 
+import functools
 import io
 from typing import Annotated, Any, Literal
 
@@ -14,8 +15,9 @@ from uapforge.db import artifacts, jobs
 from uapforge.errors import ConflictError
 from uapforge.files import origins, perturbations
 from uapforge.files.perturbations import Delta
-from uapforge.report import pages, plots, texts
+from uapforge.report import pages, plots, summaries
 from uapforge.schemas.fields import Text
+from uapforge.schemas.hardening import HardeningResult
 from uapforge.schemas.results import CurvePoint, Evidence, Origin, Outcome, curve_csv
 
 router = APIRouter(prefix="/v1", tags=["results"], responses=problems(404))
@@ -41,9 +43,10 @@ def file_response(content: str | bytes, format: str) -> Response:
 
 
 def _artifact(connection: Connection, project: str, job_id: str, name: artifacts.Name) -> bytes:
-    status = jobs.row_of(connection, project, job_id).status
+    row = jobs.row_of(connection, project, job_id)
     if (data := artifacts.get(connection, job_id, name)) is None:
-        raise ConflictError(f"job {job_id} has no {name}: its status is {status}")
+        cause = "it hardens a model" if row.spec.get("harden") else f"its status is {row.status}"
+        raise ConflictError(f"job {job_id} has no {name}: {cause}")
     return data
 
 
@@ -78,10 +81,10 @@ def download_perturbation(
 def download_origin(job_id: Id, service: Service, caller: Reader) -> Origin:
     """Where the job's δ came from. Saved as `origin.json` beside δ's .npy, it is read with it."""
     with service.database.reading() as connection:
-        jobs.row_of(connection, caller.project, job_id)
-        if not (origin := artifacts.origin(connection, job_id)):
-            raise ConflictError(f"job {job_id} scored a δ of unknown origin")
-        return origins.bound_to(origin, _delta(connection, caller.project, job_id))
+        origin, delta = artifacts.origin(connection, job_id), _delta(connection, caller.project, job_id)
+    if not origin:
+        raise ConflictError(f"job {job_id} scored a δ of unknown origin")
+    return origins.bound_to(origin, delta)
 
 
 @router.get("/jobs/{job_id}/curve", response_model=list[CurvePoint], responses=sends("csv"))
@@ -126,13 +129,16 @@ def download_report(
     with service.database.reading() as connection:
         job = jobs.get(connection, caller.project, job_id)
         if format == "junit" and job.ended:
-            return file_response(texts.job_junit(job), format)
+            return file_response(summaries.job_junit(job), format)
         if not job.result:
             raise ConflictError(f"job {job_id} has no report: its status is {job.status}")
         if format == "md":
-            return file_response(texts.job_markdown(job.result), format)
-        evidence = Evidence.model_validate_json(_artifact(connection, caller.project, job_id, "evidence"))
-        outcome = Outcome(
-            _delta(connection, caller.project, job_id), job.result, jobs.curve(connection, job_id), evidence
-        )
-    return file_response(pages.job_page(outcome), format)
+            return file_response(summaries.job_markdown(job.result), format)
+        curve = jobs.curve(connection, job_id)
+        if isinstance(job.result, HardeningResult):
+            page = functools.partial(pages.hardening_page, job.result, curve)
+        else:
+            evidence = Evidence.model_validate_json(_artifact(connection, caller.project, job_id, "evidence"))
+            delta = _delta(connection, caller.project, job_id)
+            page = functools.partial(pages.job_page, Outcome(delta, job.result, curve, evidence))
+    return file_response(page(), format)

@@ -25,6 +25,7 @@ _EXAMPLES = {
     "L2, with a prior": _BASE | {"norm": "l2", "xi": "2000/255", "prior": {"type": "history", "topk_ratio": 0.5}},
     "Targeted, in a minute": _BASE | {"target": "jigsaw puzzle", "budget": {"seconds": 60}},
     "Score a stored δ after JPEG": _BASE | {"perturbation": "published", "processing": {"jpeg_quality": 75}},
+    "Harden a copy of the model": _BASE | {"harden": {}},
     "Without any images": {"model": _BASE["model"], "data_free": True},
 }
 

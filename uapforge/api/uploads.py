@@ -75,9 +75,10 @@ def _keep(
             assets.abandon(connection, key)
         raise
     with database.writing() as connection:
-        assets.mark_ready(connection, key)
-        assets.name_existing(connection, project, kind, name, sha256, choices)
-        return assets.get(connection, project, kind, name)
+        # Another upload of the same bytes may have ended meanwhile.
+        if asset := assets.name_existing(connection, project, kind, name, sha256, choices):
+            assets.abandon(connection, key)
+        return asset or assets.name_reserved(connection, project, kind, name, key)
 
 
 def _check(kind: AssetKind, folder: Path) -> dict[str, Any]:

@@ -6,7 +6,7 @@ import sys
 import typer
 from pydantic import ValidationError
 
-from uapforge.cli import assets, jobs, pipelines, runs, servers, tokens
+from uapforge.cli import assets, hardening, jobs, pipelines, runs, servers, tokens
 from uapforge.errors import InputError, UapforgeError, describe_fields, field_errors
 
 app = typer.Typer(
@@ -16,7 +16,7 @@ app = typer.Typer(
     pretty_exceptions_enable=False,
     rich_markup_mode=None,
 )
-for command in (servers.demo, runs.run, runs.evaluate, runs.apply, pipelines.sweep, pipelines.gate):
+for command in (servers.demo, runs.run, runs.evaluate, runs.apply, pipelines.sweep, pipelines.gate, hardening.harden):
     app.command()(command)
 for server in (servers.serve, servers.api, servers.worker, servers.backup):
     app.command()(server)

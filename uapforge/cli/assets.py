@@ -132,6 +132,18 @@ def convert(
     conversion.convert(path, folder, conversion.stated(context.params))
 
 
+@models.command()
+def download(
+    name: _Name,
+    folder: Annotated[Path, Argument(help="The model folder to write.", file_okay=False)],
+    url: options.Url = None,
+) -> None:
+    """Download a model that a hardening job made."""
+    if folder.exists() and any(folder.iterdir()):
+        raise InputError(f"{folder} is not empty; give a new folder")
+    options.connect(url).download_model(name, folder)
+
+
 def _upload(kind: "AssetKind", name: str, path: Path, url: str | None, as_json: bool, **choices: str | None) -> None:
     from uapforge.cli.remote_runner import Remote
 

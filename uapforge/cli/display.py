@@ -9,6 +9,7 @@ from uapforge.errors import printable
 
 if TYPE_CHECKING:
     from uapforge.schemas.bodies import Asset, Progress
+    from uapforge.schemas.hardening import HardeningResult
     from uapforge.schemas.results import Result
 
 Update = Callable[[str, float], None]
@@ -42,21 +43,22 @@ def note_what_is_left(asset: "Asset") -> None:
 
 
 def describe(progress: "Progress") -> str:
-    if progress.phase != "fitting" or progress.fooling_rate is None:
+    if progress.phase in ("preflight", "scoring") or progress.fooling_rate is None:
         return progress.phase
     left = "" if progress.eta_seconds is None else f", {progress.eta_seconds:.0f} s left"
-    return f"fitting: {progress.fooling_rate:.0%} of the latest batches fooled{left}"
+    return f"{progress.phase}: {progress.fooling_rate:.0%} of the latest batches fooled{left}"
 
 
-def print_result(result: "Result", as_json: bool) -> None:
-    from uapforge.report import texts
+def print_result(result: "Result | HardeningResult", as_json: bool) -> None:
+    from uapforge.report.summaries import summary_of
 
     if as_json:
         print_json(result)
         return
-    print(printable(texts.finding(result)), end="\n\n")
-    print_table(texts.figures(result))
-    for diagnostic in result.diagnostics:
+    summary = summary_of(result)
+    print(printable(summary.finding), end="\n\n")
+    print_table(summary.rows)
+    for diagnostic in summary.diagnostics:
         print(printable(f"\n{diagnostic.code}: {diagnostic.message} {diagnostic.remedy}"))
 
 

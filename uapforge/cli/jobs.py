@@ -3,7 +3,7 @@
 import itertools
 from typing import TYPE_CHECKING, Annotated
 
-from typer import Argument, Option, Typer
+from typer import Argument, Exit, Option, Typer
 
 from uapforge.cli import display, options, output_folder
 
@@ -54,11 +54,13 @@ def show(job_id: _Id, url: options.Url = None, as_json: options.Json = False) ->
 def watch(job_id: _Id, url: options.Url = None, as_json: options.Json = False) -> None:
     """Follow a job to its end. Ctrl-C leaves it running."""
     from uapforge.cli.remote_runner import Remote, result_of
+    from uapforge.schemas.hardening import HardeningResult
 
     job = Remote(options.connect(url)).follow(job_id)
     if as_json or job.result:
         _print(job, as_json)
-    result_of(job)  # for its exit code
+    if isinstance(result := result_of(job), HardeningResult) and not result.hardened:  # or it raises, for its exit code
+        raise Exit(1)
 
 
 @app.command()
@@ -69,16 +71,17 @@ def cancel(job_id: _Id, url: options.Url = None, as_json: options.Json = False) 
 
 @app.command()
 def download(job_id: _Id, out: options.Out, url: options.Url = None, as_json: options.Json = False) -> None:
-    """Write a job's δ, result, curve and report into a folder."""
+    """Write a job's δ or model, result, curve and report into a folder."""
     from uapforge.cli.remote_runner import Remote, result_of
 
     client = options.connect(url)
     job = client.job(job_id)
-    output_folder.clear(out)
+    output_folder.clear_for_model(out, job.spec["model"]) if job.hardens else output_folder.clear(out)
     Remote(client).download(job, out)
     if job.error:
         result_of(job)
-    files = [str(out / name) for name in sorted(output_folder.FILES) if (out / name).exists()]
+    names = output_folder.FILES | ({output_folder.MODEL} if job.hardens else set())
+    files = [str(out / name) for name in sorted(names) if (out / name).exists()]
     display.print_json(files) if as_json else print(*files, sep="\n")
 
 

@@ -5,18 +5,19 @@ from collections.abc import Callable
 from pathlib import Path
 
 from uapforge.cli import display
-from uapforge.cli.output_folder import DELTA, ORIGIN
+from uapforge.cli.output_folder import DELTA, MODEL, ORIGIN
 from uapforge.cli.runner import Runner
 from uapforge.core.callbacks import ProgressCallbacks
 from uapforge.core.inputs import Inputs
 from uapforge.errors import InputError, SetupError
 from uapforge.files import perturbations
 from uapforge.files.perturbations import Delta
-from uapforge.local.jobs import run_local
+from uapforge.local.jobs import harden_local, run_local
 from uapforge.pipelines import sweeps
 from uapforge.pipelines.checks import Run
 from uapforge.report import pages
 from uapforge.schemas.bodies import Headline, Progress
+from uapforge.schemas.hardening import HardeningResult
 from uapforge.schemas.results import CurvePoint, Outcome, curve_csv
 from uapforge.schemas.spec import JobSpec
 
@@ -47,6 +48,15 @@ class Local(Runner):
         for name, text in texts.items():
             (out / name).write_text(text, "utf-8")
         return Run(outcome.result, outcome.evidence)
+
+    def harden(self, spec: JobSpec, out: Path) -> HardeningResult:
+        with display.progress_bar() as update:
+            outcome = harden_local(spec, callbacks=_Bar(update))
+        (out / "result.json").write_text(outcome.result.model_dump_json(indent=2), "utf-8")
+        outcome.save(out / MODEL)
+        (out / "curve.csv").write_text(curve_csv(outcome.curve), "utf-8")
+        (out / "report.html").write_text(pages.hardening_page(outcome.result, outcome.curve), "utf-8")
+        return outcome.result
 
     def sweep(self, sweep: sweeps.SweepSpec) -> tuple[sweeps.Sweep, bytes]:
         numbers = itertools.count(1)

@@ -5,9 +5,13 @@ import re
 from collections.abc import Iterable
 from pathlib import Path
 
+from uapforge.errors import InputError
+
 DELTA, ORIGIN = "perturbation.npy", "origin.json"
 FILES = {DELTA, ORIGIN, "result.json", "curve.csv", "report.html", "evidence.json"}
 """What a job leaves."""
+MODEL = "model"
+_MODEL_FILES = ("config.json", "model.safetensors", "preprocessor_config.json")
 
 
 def clear(out: Path, names: Iterable[str] = FILES) -> None:
@@ -15,6 +19,19 @@ def clear(out: Path, names: Iterable[str] = FILES) -> None:
     out.mkdir(parents=True, exist_ok=True)
     for name in names:
         (out / name).unlink(missing_ok=True)
+
+
+def clear_for_model(out: Path, original: str) -> None:
+    """Before a hardening job. Only a model that such a job left here may be replaced."""
+    folder, result = out / MODEL, out / "result.json"
+    if folder.exists() and any(folder.iterdir()):
+        if Path(original).resolve().is_relative_to(folder.resolve()):
+            raise InputError(f"{folder} is the model to harden, which is never changed; give another --out")
+        if not (result.is_file() and re.match(rb'\s*\{\s*"hardened"', result.read_bytes())):
+            raise InputError(f"{folder} is not from an earlier hardening job; move it, or give another --out")
+        for name in _MODEL_FILES:
+            (folder / name).unlink(missing_ok=True)
+    clear(out)
 
 
 def clear_gate_runs(out: Path) -> None:

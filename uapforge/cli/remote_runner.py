@@ -7,15 +7,16 @@ from pathlib import Path
 from typing import Any
 
 from uapforge.cli import display
-from uapforge.cli.output_folder import FILES
+from uapforge.cli.output_folder import FILES, MODEL
 from uapforge.cli.runner import Runner
 from uapforge.client import Client
 from uapforge.datasets.choices import path_and_choices
-from uapforge.errors import ConflictError, SetupError, error_of_kind
+from uapforge.errors import ConflictError, InputError, SetupError, error_of_kind
 from uapforge.pipelines.checks import Run
 from uapforge.pipelines.sweeps import Sweep, SweepSpec
 from uapforge.schemas.bodies import ENDED, Asset, Job
 from uapforge.schemas.fields import AssetKind
+from uapforge.schemas.hardening import HardeningResult
 from uapforge.schemas.results import Result
 from uapforge.schemas.spec import JobSpec
 
@@ -41,11 +42,12 @@ class Remote(Runner):
         self._names: dict[tuple[AssetKind, str], str] = {}
 
     def run(self, spec: JobSpec, out: Path) -> Run:
-        values = self._uploaded(spec.model_dump(mode="json"))
-        job = self.client.submit(values)
-        job = self.follow(job.id)
-        self.download(job, out)
-        return self._run_of(job)
+        return self._run_of(self._finished(spec, out))
+
+    def harden(self, spec: JobSpec, out: Path) -> HardeningResult:
+        result = result_of(self._finished(spec, out))
+        assert isinstance(result, HardeningResult)
+        return result
 
     def earlier(self, job: str) -> Run:
         return super().earlier(job) if Path(job).exists() else self._run_of(self.follow(job))
@@ -85,6 +87,10 @@ class Remote(Runner):
                 (out / name).write_bytes(self.client.download(job.id, *name.split(".")))
         if job.result:
             (out / "result.json").write_text(job.result.model_dump_json(indent=2), "utf-8")
+        if isinstance(job.result, HardeningResult) and (model := job.result.stored_as):
+            if self.client.asset("model", model).summary.get("job") != job.id:
+                raise ConflictError(f"{model} has since been given to another model; restore its first version")
+            self.client.download_model(model, out / MODEL)
 
     def upload(self, kind: AssetKind, name: str | None, path: Path, **choices: str | None) -> Asset:
         with display.progress_bar() as update:
@@ -96,8 +102,15 @@ class Remote(Runner):
         display.note_what_is_left(asset)
         return asset
 
+    def _finished(self, spec: JobSpec, out: Path) -> Job:
+        job = self.follow(self.client.submit(self._uploaded(spec.model_dump(mode="json"))).id)
+        self.download(job, out)
+        return job
+
     def _run_of(self, job: Job) -> Run:
-        return Run(result_of(job), self.client.evidence(job.id))
+        if isinstance(result := result_of(job), HardeningResult):
+            raise InputError(f"job {job.id} hardened a model; give an attack's id")
+        return Run(result, self.client.evidence(job.id))
 
     def _uploaded(self, value: Any, kind: AssetKind | None = None) -> Any:
         """A request with each path in it uploaded, and replaced by its name on the server."""
@@ -117,7 +130,7 @@ class Remote(Runner):
         return self._names[kind, value]
 
 
-def result_of(job: Job) -> Result:
+def result_of(job: Job) -> Result | HardeningResult:
     """Or the error that the job ended with."""
     if job.result:
         return job.result

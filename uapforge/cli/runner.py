@@ -6,6 +6,7 @@ from pathlib import Path
 from uapforge.errors import InputError
 from uapforge.pipelines.checks import Run
 from uapforge.pipelines.sweeps import Sweep, SweepSpec
+from uapforge.schemas.hardening import HardeningResult
 from uapforge.schemas.results import Evidence, Result
 from uapforge.schemas.spec import JobSpec
 
@@ -14,6 +15,10 @@ class Runner(ABC):
     @abstractmethod
     def run(self, spec: JobSpec, out: Path) -> Run:
         """Leaves `output_folder.FILES` in `out`."""
+
+    @abstractmethod
+    def harden(self, spec: JobSpec, out: Path) -> HardeningResult:
+        """Leaves the copy's model folder in `out`, with the result, the curve and the report."""
 
     @abstractmethod
     def sweep(self, sweep: SweepSpec) -> tuple[Sweep, bytes]:

@@ -120,6 +120,7 @@ def _run(values: dict[str, Any], out: Path, url: str | None, as_json: bool) -> N
     from uapforge.schemas.spec import JobSpec
 
     spec = parsed(JobSpec, values)
+    spec.check_is_attack()
     inputs = {Path(name).resolve() for _, _, name in spec.references()}
     if (delta := out / output_folder.DELTA).is_file() and delta.resolve() in inputs:
         output_folder.clear_all_but_delta(out)

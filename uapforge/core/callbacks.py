@@ -20,8 +20,11 @@ class Callbacks:
     def alive(self) -> None:
         """Some work has just been done."""
 
-    def point(self, point: CurvePoint, fraction: float, delta: Callable[[], Delta]) -> None:
+    def point(self, point: CurvePoint, fraction: float, delta: Callable[[], Delta] | None) -> None:
         """The curve has grown, and `fraction` of the budget is spent."""
+
+    def stage(self, progress: Progress, point: CurvePoint | None) -> None:
+        """A job of several stages has come so far, and its curve may have grown."""
 
     def resumable(self, step: int, checkpoint: Callable[[], bytes]) -> None:
         """The job could go on from here, given these bytes."""
@@ -35,13 +38,17 @@ class ProgressCallbacks(Callbacks):
         self._first: tuple[float, float] | None = None
 
     def show(self, progress: Progress, point: CurvePoint | None, delta: Callable[[], Delta] | None) -> None:
-        """`point` and `delta` are None at a change of phase."""
+        """`point` and `delta` are None where there is no new one."""
+
+    def stage(self, progress: Progress, point: CurvePoint | None) -> None:
+        self.progress = progress
+        self.show(progress, point, None)
 
     def phase(self, name: str) -> None:
         self.progress = self.progress.model_copy(update={"phase": name, "eta_seconds": None})
         self.show(self.progress, None, None)
 
-    def point(self, point: CurvePoint, fraction: float, delta: Callable[[], Delta]) -> None:
+    def point(self, point: CurvePoint, fraction: float, delta: Callable[[], Delta] | None) -> None:
         began, start = self._first = self._first or (point.seconds, fraction)
         eta = (point.seconds - began) / (fraction - start) * (1 - fraction) if fraction > start else None
         self.progress = Progress(phase="fitting", fraction=fraction, eta_seconds=eta, **point.model_dump())

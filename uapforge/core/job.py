@@ -42,6 +42,7 @@ def run_job(
     callbacks: Callbacks,
     checkpoint: bytes | None = None,
 ) -> Outcome:
+    spec.check_is_attack()
     began = time.perf_counter()
     with exact_float32():
         callbacks.phase("loading")  # choose the task, threat and attack, and set the images to score apart

@@ -13,7 +13,7 @@ class SignSGD(Stateful):
         self.per_entry = per_entry
 
     def direction(self, gradient: Tensor) -> Tensor:
-        return gradient.sign() if self.per_entry else _unit_rms(gradient)
+        return gradient.sign() if self.per_entry else unit_rms(gradient)
 
 
 class Adam(Stateful):
@@ -29,7 +29,7 @@ class Adam(Stateful):
         self.mean, self.square, self.steps = torch.zeros_like(delta), torch.zeros_like(delta), 0
 
     def direction(self, gradient: Tensor) -> Tensor:
-        gradient = _unit_rms(gradient)
+        gradient = unit_rms(gradient)
         self.steps += 1
         mean = self.mean.lerp_(gradient, 0.75) / (1 - 0.25**self.steps)
         if not self.per_entry:
@@ -41,6 +41,6 @@ class Adam(Stateful):
 Optimizer = SignSGD | Adam
 
 
-def _unit_rms(gradient: Tensor) -> Tensor:
+def unit_rms(gradient: Tensor) -> Tensor:
     gradient = gradient / gradient.abs().max().clamp_min(1e-37)  # squares of a saturated loss underflow
     return gradient / gradient.square().mean().sqrt().clamp_min(1e-12)

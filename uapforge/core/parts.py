@@ -49,27 +49,27 @@ def make_parts(spec: JobSpec, inputs: Inputs, cache: Cache, device: torch.device
     for model in inputs.models.values():
         model.to(device)
     shape = attacked[0].shape
-    tasks, stored, attack = _tasks(spec, attacked), _stored(spec, inputs, shape), _attack(spec, shape)
+    tasks, stored, attack = tasks_of(spec, attacked), _stored(spec, inputs, shape), _attack(spec, shape)
     wanted = attack.images_wanted(shape, device.type == "cuda") if attack else (0, 0)
-    images = _split(spec, inputs, cache, wanted, stored)
+    images = split_of(spec, inputs, cache, wanted, stored)
     images.scored.labels(tasks[0])  # refuses those that do not fit the model, before any image is decoded
     images.scored.images.prepare(images.scored.rows[:32])  # for preflight, whose time counts
     fitting, validation = images.fitting.pixels(device), images.validation.pixels(device)
     delta = stored.delta if stored else None
     stand_in = replace(tasks[0], model=inputs.models[spec.fit_on]) if spec.fit_on else None
-    return Parts(inputs, [*tasks], stand_in, _threat(spec, shape, delta), attack, delta, images, fitting, validation)
+    return Parts(inputs, [*tasks], stand_in, threat_of(spec, shape, delta), attack, delta, images, fitting, validation)
 
 
 def default_gradients(spec: JobSpec, shape: Shape) -> int:
     return recipes.default_gradients(shape, slow=spec.target is not None or spec.min_psnr is not None)
 
 
-def _tasks(spec: JobSpec, attacked: list[Classifier]) -> list[SingleLabel]:
+def tasks_of(spec: JobSpec, attacked: list[Classifier]) -> list[SingleLabel]:
     target = None if spec.target is None else class_index(attacked[0], spec.target)
     return [SingleLabel(model, target, bool(spec.task), spec.single_class, spec.ignore_labels) for model in attacked]
 
 
-def _threat(spec: JobSpec, shape: Shape, stored: Delta | None) -> Threat:
+def threat_of(spec: JobSpec, shape: Shape, stored: Delta | None) -> Threat:
     if spec.perturbation and stored is not None:
         return Additive.enclosing(stored, spec.norm)
     return Additive.within(shape, spec.norm, spec.xi, spec.min_psnr)
@@ -116,7 +116,7 @@ def _stored(spec: JobSpec, inputs: Inputs, shape: Shape) -> StoredDelta | None:
     return replace(inputs.perturbations[name], delta=(levels_of(delta) / 255).astype(np.float32))
 
 
-def _split(spec: JobSpec, inputs: Inputs, cache: Cache, wanted: tuple[int, int], stored: StoredDelta | None) -> Split:
+def split_of(spec: JobSpec, inputs: Inputs, cache: Cache, wanted: tuple[int, int], stored: StoredDelta | None) -> Split:
     model = inputs.models[spec.model]
     real = [
         Decoded(inputs.datasets[name], model.transform, cache) for name in (spec.dataset, spec.eval_dataset) if name

@@ -1,4 +1,4 @@
-"""What a checkpoint holds: each part of an attack names the attributes that change as it runs."""
+"""What a checkpoint holds: each part of a job names the attributes that change as it runs."""
 
 import io
 from typing import Any, ClassVar
@@ -18,6 +18,10 @@ class Stateful:
             current = getattr(self, name)
             if isinstance(current, Stateful):
                 current.restore(saved)
+            elif isinstance(current, torch.nn.Module):
+                current.load_state_dict(saved)
+            elif isinstance(current, list) and current and isinstance(current[0], torch.Tensor):
+                setattr(self, name, [tensor.to(current[0].device) for tensor in saved])
             elif isinstance(current, torch.Generator):
                 if saved.shape == current.get_state().shape:  # a GPU's stream cannot go on in a CPU's
                     current.set_state(saved)
@@ -28,6 +32,8 @@ class Stateful:
 def _saved(value: Any) -> Any:
     if isinstance(value, Stateful):
         return value.snapshot()
+    if isinstance(value, torch.nn.Module):
+        return value.state_dict()
     return value.get_state() if isinstance(value, torch.Generator) else value
 
 

@@ -35,10 +35,12 @@ def origin(connection: Connection, job_id: str) -> Origin | None:
     """Of the job's δ. One from before origins were kept has what its result or spec tells."""
     if data := get(connection, job_id, "origin"):
         return Origin.model_validate_json(data)
+    spec = connection.scalar(sa.select(jobs.c.spec).where(jobs.c.id == job_id))
+    if not spec or spec.get("harden"):
+        return None
     if data := get(connection, job_id, "result"):
         return origins.of_result(Result.model_validate_json(data))
-    spec = connection.scalar(sa.select(jobs.c.spec).where(jobs.c.id == job_id))
-    return Origin(models={spec["model"]: ""}, processing=spec["processing"], finished=False) if spec else None
+    return Origin(models={spec["model"]: ""}, processing=spec["processing"], finished=False)
 
 
 def perturbation(connection: Connection, job_id: str) -> bytes | None:

@@ -58,6 +58,13 @@ def get(connection: Connection, project: str, kind: AssetKind, name: str) -> Ass
     return Asset(**_current(connection, project, kind, name)._mapping)
 
 
+def made_by_job(connection: Connection, project: str, name: str) -> str:
+    """The key of a hardening job's model. An upload is never handed out again."""
+    if "job" not in (row := _current(connection, project, "model", name)).summary:
+        raise ConflictError(f"the model {name!r} was uploaded; only one that a job made can be downloaded")
+    return str(row.key)
+
+
 def versions(connection: Connection, project: str, kind: AssetKind, name: str) -> list[Asset]:
     return [Asset(**row._mapping) for row in _versions(connection, project, kind, name)]
 
@@ -67,8 +74,13 @@ def list_all(connection: Connection, project: str, kind: AssetKind) -> list[Asse
     return [Asset(**row._mapping) for row in rows]
 
 
-def room_left(connection: Connection, project: str, quota: int) -> int:
-    return quota - int(connection.scalar(sa.select(sa.func.sum(blobs.c.size)).where(blobs.c.project == project)) or 0)
+def check_room(connection: Connection, project: str, size: int, quota: int) -> None:
+    if size > quota - int(
+        connection.scalar(sa.select(sa.func.sum(blobs.c.size)).where(blobs.c.project == project)) or 0
+    ):
+        raise LimitError(
+            f"the project may store {quota:,} bytes, and this would pass that; delete uploads or earlier versions"
+        )
 
 
 def name_existing(
@@ -115,18 +127,18 @@ def reserve(
 ) -> str:
     """The key under which to store a new blob."""
     projects.lock(connection, project)
-    if size > room_left(connection, project, quota):
-        raise LimitError(
-            f"the project may store {quota:,} bytes, and this would pass that; delete uploads or earlier versions"
-        )
+    check_room(connection, project, size, quota)
     key = uuid.uuid4().hex
     row = {"project": project, "kind": kind, "sha256": sha256, "size": size, "summary": summary}
     connection.execute(blobs.insert().values(key=key, reading=_reading(choices), ready=False, created_at=Now(), **row))
     return key
 
 
-def mark_ready(connection: Connection, key: str) -> None:
+def name_reserved(connection: Connection, project: str, kind: AssetKind, name: str, key: str) -> Asset:
+    """Once its file is stored."""
+    projects.lock(connection, project)
     connection.execute(blobs.update().where(blobs.c.key == key).values(ready=True))
+    return _point(connection, project, kind, name, key)
 
 
 def abandon(connection: Connection, key: str) -> None:

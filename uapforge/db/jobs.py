@@ -11,6 +11,7 @@ from uapforge.db.database import Now
 from uapforge.db.tables import events, jobs, labels, pins, sweeps
 from uapforge.errors import ConflictError, NotFoundError
 from uapforge.schemas.bodies import Event, Job, ListedJob, Page, Status
+from uapforge.schemas.hardening import HardeningResult
 from uapforge.schemas.results import CurvePoint, Result
 
 _BY_ID = jobs.select().where(jobs.c.id == sa.bindparam("id"))  # built once, for every poll
@@ -33,7 +34,8 @@ def get(connection: Connection, project: str, job_id: str) -> Job:
         waiting["queue_position"] = connection.scalar(count)
         if not workers.any_alive(connection):
             waiting["notice"] = "no worker is running; the job starts when one does (`uapforge worker`)"
-    return Job(**row._asdict(), result=stored and Result.model_validate_json(stored), **waiting)
+    kind = HardeningResult if row.spec.get("harden") else Result
+    return Job(**row._asdict(), result=stored and kind.model_validate_json(stored), **waiting)
 
 
 def page(

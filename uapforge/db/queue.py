@@ -11,11 +11,13 @@ from typing import Any
 import sqlalchemy as sa
 from sqlalchemy import ColumnElement, Connection
 
-from uapforge.db import artifacts
+from uapforge.db import artifacts, assets
 from uapforge.db.database import Now
+from uapforge.db.projects import lock as lock_project
 from uapforge.db.tables import events, jobs, pins, projects
 from uapforge.errors import UapforgeError
 from uapforge.schemas.bodies import Event, Failure, Headline, Progress, Status
+from uapforge.schemas.hardening import HardeningResult
 from uapforge.schemas.results import CurvePoint, Evidence, Origin, Result
 
 ATTEMPTS = 3
@@ -35,6 +37,7 @@ _CLAIMABLE = sa.and_(
 @dataclass(frozen=True)
 class Claim:
     job_id: str
+    project: str
     number: int
     attempt: int
     spec: dict[str, Any]
@@ -69,7 +72,7 @@ def claim(connection: Connection, worker: str, lease_seconds: float) -> Claim | 
             started_at=sa.func.coalesce(jobs.c.started_at, Now()),
         )
         if row:
-            return Claim(row.id, row.claims, row.attempt, row.spec, row.inputs)
+            return Claim(row.id, row.project, row.claims, row.attempt, row.spec, row.inputs)
     return None
 
 
@@ -104,16 +107,30 @@ def checkpoint(connection: Connection, claim: Claim, step: int, state: bytes) ->
 def finish(
     connection: Connection, claim: Claim, result: Result, evidence: Evidence, delta: bytes, origin: Origin | None
 ) -> bool:
-    headline = Headline.of(result).model_dump()
-    last = connection.scalar(sa.select(jobs.c.progress).where(jobs.c.id == claim.job_id)) or {}
-    progress = last | {"phase": "done", "fraction": 1, "eta_seconds": 0}
-    held = _end(connection, claim.held, "succeeded", headline=headline, progress=progress)
-    if held:
+    if held := _succeed(connection, claim, result):
         artifacts.put(connection, claim.job_id, "delta", delta)
-        artifacts.put(connection, claim.job_id, "result", result.model_dump_json().encode())
         artifacts.put(connection, claim.job_id, "evidence", evidence.model_dump_json().encode())
     if held and origin:
         artifacts.put(connection, claim.job_id, "origin", origin.model_dump_json().encode())
+    return held
+
+
+def finish_hardening(connection: Connection, claim: Claim, result: HardeningResult, key: str) -> bool:
+    """The model under that reserved `key` gets its name with the job's end, or never."""
+    assert result.stored_as
+    lock_project(connection, claim.project)
+    if held := _succeed(connection, claim, result):
+        assets.name_reserved(connection, claim.project, "model", result.stored_as, key)
+    else:
+        assets.abandon(connection, key)
+    return held
+
+
+def _succeed(connection: Connection, claim: Claim, result: Result | HardeningResult) -> bool:
+    last = connection.scalar(sa.select(jobs.c.progress).where(jobs.c.id == claim.job_id)) or {}
+    progress = last | {"phase": "done", "fraction": 1, "eta_seconds": 0}
+    if held := _end(connection, claim.held, "succeeded", headline=Headline.of(result).model_dump(), progress=progress):
+        artifacts.put(connection, claim.job_id, "result", result.model_dump_json().encode())
     return held
 
 

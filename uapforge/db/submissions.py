@@ -28,6 +28,9 @@ def submit_job(connection: Connection, settings: Settings, project: str, spec: J
     if earlier := _repeat(connection, jobs.c.spec, project, key, spec.model_dump(mode="json")):
         return earlier
     _check_room(connection, settings, project, 1)
+    if spec.harden:  # the copy is about as large as the original
+        original = assets.find(connection, project, "model", spec.model)
+        assets.check_room(connection, project, original.size if original else 1, settings.max_project_bytes)
     job_id = new_id()
     _insert(connection, settings, project, job_id, spec, idempotency_key=key)
     return job_id

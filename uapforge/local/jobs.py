@@ -1,14 +1,20 @@
 """Runs jobs in this process, on paths, hub names, or names registered with the server of this home."""
 
+from collections.abc import Callable
 from pathlib import Path
 
+import torch
+
 from uapforge.core.callbacks import Callbacks
+from uapforge.core.hardening.job import run_hardening
 from uapforge.core.inputs import Inputs, load_model
 from uapforge.core.job import run_job
 from uapforge.core.models.classifier import Classifier
 from uapforge.core.runtime.devices import choose_device
 from uapforge.errors import InputError
+from uapforge.files.cache import Cache
 from uapforge.schemas.fields import AssetKind, is_hub_name
+from uapforge.schemas.hardening import HardeningOutcome
 from uapforge.schemas.results import Outcome
 from uapforge.schemas.spec import JobSpec
 from uapforge.settings import Settings
@@ -16,11 +22,17 @@ from uapforge.settings import Settings
 
 def run_local(spec: JobSpec, inputs: Inputs | None = None, callbacks: Callbacks | None = None) -> Outcome:
     """`inputs` holds whatever the caller has in memory already."""
+    return run_job(spec, *_surroundings(spec, inputs), callbacks or Callbacks())
+
+
+def harden_local(spec: JobSpec, inputs: Inputs | None = None, callbacks: Callbacks | None = None) -> HardeningOutcome:
+    return run_hardening(spec, *_surroundings(spec, inputs), callbacks or Callbacks())
+
+
+def _surroundings(spec: JobSpec, inputs: Inputs | None) -> tuple[Callable[[], Inputs], Cache, torch.device]:
     settings, given = Settings(), inputs or Inputs()
     cache, device = settings.cache(), choose_device(settings.device.partition(",")[0])
-    return run_job(
-        spec, lambda: given.load_missing(spec.references(), locate, cache), cache, device, callbacks or Callbacks()
-    )
+    return lambda: given.load_missing(spec.references(), locate, cache), cache, device
 
 
 def load_local_model(name: str) -> Classifier:

@@ -1,4 +1,4 @@
-"""Attack a module and tensors that are already in memory, with no server."""
+"""Attack or harden a module on tensors that are already in memory, with no server."""
 
 import hashlib
 import itertools
@@ -6,13 +6,16 @@ import os
 import weakref
 from collections.abc import Callable, Sequence
 from dataclasses import replace
+from pathlib import Path
 from typing import Any
 
 import numpy as np
+import safetensors.torch
 import torch
 from torch import Tensor, nn
 
 from uapforge.core.inputs import Inputs
+from uapforge.core.models import state_dicts
 from uapforge.core.models.classifier import Classifier, Network, assemble
 from uapforge.core.models.functions import network_of
 from uapforge.core.models.probes import probe_images
@@ -21,9 +24,11 @@ from uapforge.core.runtime.precision import exact_float32
 from uapforge.datasets.choices import Choices
 from uapforge.errors import InputError, parsed
 from uapforge.files import origins, perturbations
-from uapforge.local.jobs import load_local_model, run_local
+from uapforge.local.jobs import harden_local, load_local_model, run_local
 from uapforge.local.tensor_datasets import as_array, dataset_of, shape_of
+from uapforge.schemas.hardening import HardeningOutcome
 from uapforge.schemas.model_config import Preprocessing
+from uapforge.schemas.options import Hardening
 from uapforge.schemas.results import Origin, Outcome
 from uapforge.schemas.spec import JobSpec
 
@@ -33,10 +38,49 @@ _made_here: dict[int, Origin] = {}
 """The origin of each δ that `attack` returned, for as long as the caller holds that array."""
 
 
-def attack(
+class Hardened(HardeningOutcome):
+    def state_dict(self) -> dict[str, Tensor]:
+        """For `load_state_dict` of the module that was given."""
+        return safetensors.torch.load(self.files["model.safetensors"])
+
+
+def attack(model: Model, images: Any = None, labels: Any = None, **options: Any) -> Outcome:
+    """Fit δ and score it on held-out images. `options` are those below, and the fields of the job spec.
+
+    `model` is a module, which is copied and never changed, or a model's name or folder; or any function from
+    an N×C×H×W tensor to N×K scores, with gradients or without. So may `fit_on` be. A module or function is
+    given `(x − mean) / std` for RGB x in [0, 1], by default x itself, at `input_size` (C×H×W) or else the
+    first image's size; `pixel_range=255` and `channel_order="bgr"` change x. `output` is the key or position
+    of its class scores, if it returns more. A name or folder brings its own of all these, and of `class_names`.
+    `images` and `eval_images` are a tensor or array, uint8 or in [0, 1]; a `Dataset` or `DataLoader`
+    of images or (image, label) pairs; or a path. `split`, `images_from` and `labels_from` say how to read `images`.
+    """
+    outcome = run_local(*_job(model, images, labels, **options))
+    if outcome.origin:
+        _made_here[id(outcome.delta)] = outcome.origin
+        weakref.finalize(outcome.delta, _made_here.pop, id(outcome.delta))
+    return outcome
+
+
+def evaluate(model: Model, images: Any, delta: Any, labels: Any = None, **options: Any) -> Outcome:
+    """Score δ, an array or a file, on all of `images`. The rest is as for `attack`."""
+    return attack(model, images, labels, perturbation=delta, **options)
+
+
+def harden(model: Model, images: Any, labels: Any = None, **options: Any) -> Hardened:
+    """Train a copy of `model` to resist universal δ, and attack both. Read `result.hardened` before using it.
+
+    `options` are as for `attack`, with `max_accuracy_loss`, `max_changed_answers` and `learning_rate`.
+    """
+    own = {field: options.pop(field) for field in Hardening.model_fields if field in options}
+    options["harden"] = dict(options.get("harden") or {}) | own
+    return Hardened(**vars(harden_local(*_job(model, images, labels, **options))))
+
+
+def _job(
     model: Model,
-    images: Any = None,
-    labels: Any = None,
+    images: Any,
+    labels: Any,
     *,
     eval_images: Any = None,
     mean: Channels | None = None,
@@ -50,17 +94,7 @@ def attack(
     images_from: str | None = None,
     labels_from: str | None = None,
     **fields: Any,
-) -> Outcome:
-    """Fit δ and score it on held-out images. `fields` are those of the job spec.
-
-    `model` is a module, which is copied and never changed, or a model's name or folder; or any function from
-    an N×C×H×W tensor to N×K scores, with gradients or without. So may `fit_on` be. A module or function is
-    given `(x − mean) / std` for RGB x in [0, 1], by default x itself, at `input_size` (C×H×W) or else the
-    first image's size; `pixel_range=255` and `channel_order="bgr"` change x. `output` is the key or position
-    of its class scores, if it returns more. A name or folder brings its own of all these, and of `class_names`.
-    `images` and `eval_images` are a tensor or array, uint8 or in [0, 1]; a `Dataset` or `DataLoader`
-    of images or (image, label) pairs; or a path. `split`, `images_from` and `labels_from` say how to read `images`.
-    """
+) -> tuple[JobSpec, Inputs]:
     in_memory = {}
     for field, source in (("model", model), ("fit_on", fields.get("fit_on"))):
         if callable(source):
@@ -105,16 +139,7 @@ def attack(
         shape = input_size or (shape_of(images, choices) if callable(model) else load_local_model(spec.model).shape)
         preprocessing = parsed(Preprocessing, {"input_size": shape, "mean": 0.0, "std": 1.0} | stated)
         inputs.models[name] = _classifier(name, source, preprocessing, class_names, output)
-    outcome = run_local(spec, inputs)
-    if outcome.origin:
-        _made_here[id(outcome.delta)] = outcome.origin
-        weakref.finalize(outcome.delta, _made_here.pop, id(outcome.delta))
-    return outcome
-
-
-def evaluate(model: Model, images: Any, delta: Any, labels: Any = None, **options: Any) -> Outcome:
-    """Score δ, an array or a file, on all of `images`. The rest is as for `attack`."""
-    return attack(model, images, labels, perturbation=delta, **options)
+    return spec, inputs
 
 
 def _check_own(
@@ -148,4 +173,10 @@ def _classifier(
         digest.update(as_array(tensor).tobytes())
     classifier = assemble(name, own, preprocessing, names, digest.hexdigest(), output=output)
     classifier.check_output_is_clear()
-    return classifier
+
+    def save(network: nn.Module, new_name: str, folder: Path) -> Classifier:
+        """Under the caller's names, with those of any wrapper."""
+        state_dicts.write(dict(zip(model.state_dict(), network.state_dict().values(), strict=True)), folder)
+        return _classifier(new_name, network, preprocessing, names, output)
+
+    return replace(classifier, save=save)

@@ -99,7 +99,7 @@ def judged(
         reason = f"{found}: the interval holds the limit; score on more images"
     elif attacks is None:
         verdict, reason = "passed", found
-    elif doubt := _doubt([run.result for run in attacks.default + attacks.doubled]):
+    elif doubt := attack_doubt([run.result for run in attacks.default + attacks.doubled]):
         reason = f"{found}, but {doubt}"
     elif (rise := attacks.rise()) is None:
         converged, reason = False, f"{found}, but the attack has not run with a doubled budget"
@@ -111,7 +111,7 @@ def judged(
     return Check(name=name, verdict=verdict, reason=reason, converged=converged, **measured)
 
 
-def _doubt(default: Sequence[Result]) -> str | None:
+def attack_doubt(default: Sequence[Result]) -> str | None:
     """Why a better attack might fool more, whatever the budget."""
     if not default:
         return "the default attack has not run"

@@ -54,6 +54,7 @@ class Policy(Strict):
         if empty := [field for field in _empty_fields(self.spec) if field != "stop_at"]:
             raise InputError(f"spec.{empty[0]} is empty; give it a value, or remove its line")
         first = parsed(JobSpec, {"stop_at": None} | self.spec | {"model": model}, "spec")
+        first.check_is_attack()
         if first.budget.seconds:
             raise InputError("a slow machine would pass a weak model; give the gate a budget of gradients")
         if shortcuts := [field for field in SHORTCUTS if getattr(first, field)]:

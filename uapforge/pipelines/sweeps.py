@@ -174,6 +174,7 @@ def _spec_of(sweep: SweepSpec, cell: dict[str, Any]) -> JobSpec:
     for path, value in sorted(cell.items()):
         values = with_field(values, path, value)
     spec = parsed(JobSpec, {"budget": {"gradients": _GRADIENTS}} | values, "spec")
+    spec.check_is_attack()
     if sweep.form == "grid" and not spec.validate_every and not spec.perturbation:
         return spec.model_copy(update={"validate_every": max(1, (spec.budget.gradients or _GRADIENTS) // 8)})
     return spec

@@ -8,7 +8,9 @@ import jinja2
 from uapforge.files import perturbations
 from uapforge.pipelines.sweeps import Sweep
 from uapforge.report import plots, texts
-from uapforge.schemas.results import Outcome
+from uapforge.report.summaries import summary_of
+from uapforge.schemas.hardening import HardeningResult
+from uapforge.schemas.results import CurvePoint, Outcome
 
 _templates = jinja2.Environment(
     loader=jinja2.PackageLoader("uapforge.report"),
@@ -42,6 +44,22 @@ def job_page(outcome: Outcome) -> str:
         delta=_data_url("image/png", perturbations.encode(outcome.delta, "png")),
         charts={axis: _svg(plots.curves({"fitting batches": outcome.curve}, axis)) for axis in axes},
         classes=sorted(result.breakdown.by_class, key=lambda row: (-row.images, row.label))[:20],
+    )
+
+
+def hardening_page(result: HardeningResult, curve: list[CurvePoint]) -> str:
+    summary, points = summary_of(result), [(point.gradient_images, point.fooling_rate) for point in curve]
+    return _templates.get_template("hardening.html").render(
+        result=result,
+        finding=summary.finding,
+        summary=summary,
+        chart=_svg(plots.chart({"training": points}, "gradient images", "answered otherwise than by the original")),
+        classes=[
+            (old, new)
+            for old in sorted(result.before.breakdown.by_class, key=lambda row: (-row.images, row.label))[:20]
+            for new in result.after.breakdown.by_class
+            if new.label == old.label
+        ],
     )
 
 

@@ -10,7 +10,7 @@ from uapforge.errors import printable, sample_of
 from uapforge.pipelines.checks import Check
 from uapforge.pipelines.gate import Decision
 from uapforge.pipelines.sweeps import Sweep
-from uapforge.schemas.bodies import Job, ListedJob
+from uapforge.schemas.bodies import ListedJob
 from uapforge.schemas.fields import shown_xi
 from uapforge.schemas.options import Processing
 from uapforge.schemas.results import GradientSource, Result, ScoredOn
@@ -53,6 +53,9 @@ def finding(result: Result) -> str:
 def listed_rate(job: ListedJob) -> str:
     if not job.result:
         return ""
+    if job.hardens:
+        after = "not hardened" if (rate := job.result.hardened_rate) is None else f"{percent(rate)} once hardened"
+        return f"{percent(job.result.fooling_rate)}, {after} {job.processing}".strip()
     partial = "by a partial δ" * ("partial_perturbation" in job.result.diagnostics)
     return " ".join(filter(None, (percent(job.result.fooling_rate), job.processing, partial)))
 
@@ -178,24 +181,18 @@ def sweep_rows(sweep: Sweep) -> list[list[str]]:
     return [list(compress(row, kept)) for row in (header, *rows)]
 
 
-def _escaped(text: str) -> str:
+def escaped(text: str) -> str:
     return re.sub(r"([\\`*_\[\]<>|#!&~@$:])", r"\\\1", " ".join(text.split()))
 
 
-def _table(header: Sequence[str], rows: Sequence[Sequence[str]]) -> str:
-    lines = [header, ["---"] * len(header), *([_escaped(cell) for cell in row] for row in rows)]
+def table(header: Sequence[str], rows: Sequence[Sequence[str]]) -> str:
+    lines = [header, ["---"] * len(header), *([escaped(cell) for cell in row] for row in rows)]
     return "\n".join(f"| {' | '.join(line)} |" for line in lines)
 
 
-def job_markdown(result: Result) -> str:
-    notes = "\n".join(f"- `{d.code}`: {_escaped(d.message)} {_escaped(d.remedy)}" for d in result.diagnostics)
-    parts = (_escaped(finding(result)), _table(("Measure", "Value"), figures(result)), notes, CAVEAT)
-    return "\n\n".join(filter(None, parts)) + "\n"
-
-
 def gate_markdown(decision: Decision) -> str:
-    table = _table(("Check", "Verdict", "Finding"), [(c.name, c.verdict, c.reason) for c in decision.checks])
-    return f"## Robustness gate for {_escaped(decision.model)}: {decision.verdict}\n\n{table}\n\n{CAVEAT}\n"
+    checks = table(("Check", "Verdict", "Finding"), [(c.name, c.verdict, c.reason) for c in decision.checks])
+    return f"## Robustness gate for {escaped(decision.model)}: {decision.verdict}\n\n{checks}\n\n{CAVEAT}\n"
 
 
 def junit(suite_name: str, checks: Sequence[Check]) -> str:
@@ -216,12 +213,3 @@ def junit(suite_name: str, checks: Sequence[Check]) -> str:
         reason = printable(check.reason)
         ElementTree.SubElement(case, tag, {} if check.verdict == "passed" else {"message": reason}).text = reason
     return ElementTree.tostring(suites, "unicode", xml_declaration=True) + "\n"
-
-
-def job_junit(job: Job) -> str:
-    """Says whether the job gave a result. Judging that result is the gate's work."""
-    reason = finding(job.result) if job.result else job.error.message if job.error else f"the job was {job.status}"
-    return junit(
-        job.spec["model"],
-        [Check(name="job_ran", verdict="passed" if job.result else "inconclusive", reason=reason)],
-    )

@@ -6,6 +6,7 @@ from typing import Annotated, Any, Literal
 from pydantic import StringConstraints, computed_field
 
 from uapforge.schemas.fields import AssetKind, Strict
+from uapforge.schemas.hardening import HardeningResult
 from uapforge.schemas.options import Processing
 from uapforge.schemas.results import Cost, CurvePoint, Record, Result, ScoredOn
 
@@ -18,11 +19,11 @@ Name = Annotated[str, StringConstraints(pattern=NAME_PATTERN)]
 
 class Progress(Record):
     phase: str
-    """`loading`, `preflight`, `fitting`, `scoring` or `done`."""
+    """`loading`, `preflight`, `fitting`, `scoring` or `done`. Hardening has `before`, `training` and `after`."""
     fraction: float = 0
     """Of the budget."""
     eta_seconds: float | None = None
-    """Until fitting ends."""
+    """Until fitting ends, or all of a hardening job."""
     step: int = 0
     gradient_images: int = 0
     fooling_rate: float | None = None
@@ -36,7 +37,7 @@ class Failure(Record):
 
 
 class Headline(Record):
-    """The part of a result that a list of jobs carries."""
+    """The part of a result that a list of jobs carries. A hardening job's is about the original model."""
 
     fooling_rate: float
     ci95: tuple[float, float]
@@ -50,9 +51,14 @@ class Headline(Record):
     targeted_success: float | None = None
     diagnostics: list[str] = []
     """Their codes."""
+    hardened_rate: float | None = None
+    """The fooling rate of a hardening job's copy, unless that has a fault."""
 
     @classmethod
-    def of(cls, result: Result) -> "Headline":
+    def of(cls, result: Result | HardeningResult) -> "Headline":
+        if isinstance(result, HardeningResult):
+            rate = result.after.fooling_rate if result.hardened else None
+            return cls.of(result.before).model_copy(update={"hardened_rate": rate})
         return cls.model_validate(dict(result) | {"diagnostics": [each.code for each in result.diagnostics]})
 
 
@@ -85,6 +91,10 @@ class _JobFields(Record):
         return Processing(**self.spec["processing"]).shown()
 
     @property
+    def hardens(self) -> bool:
+        return self.spec.get("harden") is not None
+
+    @property
     def ended(self) -> bool:
         return self.status in ENDED
 
@@ -94,7 +104,7 @@ class ListedJob(_JobFields):
 
 
 class Job(_JobFields):
-    result: Result | None
+    result: Result | HardeningResult | None
     queue_position: int | None = None
     """Among the project's queued jobs, from 1."""
     notice: str | None = None

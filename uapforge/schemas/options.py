@@ -80,6 +80,17 @@ class Tuning(Strict):
     """Keep δ and its optimizer state off the GPU."""
 
 
+class Hardening(Strict):
+    """What a hardened copy may lose, and how fast it learns."""
+
+    max_accuracy_loss: Annotated[float, Field(ge=0, le=1)] = 0.02
+    """How far accuracy on the clean held-out images may fall. 0.02 is 2 points."""
+    max_changed_answers: Annotated[float, Field(ge=0, le=1)] = 0.1
+    """Without labels: the share of clean held-out images that the copy may answer otherwise than the original."""
+    learning_rate: Annotated[float, Field(gt=0, le=1)] | None = None
+    """A step's size, as a share of each layer's weights. The result's `plan` shows the default."""
+
+
 class Processing(Strict):
     """What happens to every image, clean or perturbed, before the model sees it. δ is fitted and scored through it."""
 

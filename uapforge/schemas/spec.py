@@ -10,10 +10,14 @@ from pydantic import (
 
 from uapforge.errors import InputError
 from uapforge.schemas.fields import AssetKind, Count, Reference, Seed, Share, Strict, Text, Xi, levels_within, shown_xi
-from uapforge.schemas.options import Budget, Norm, Prior, PriorName, Processing, RecipeName, Tuning
+from uapforge.schemas.options import Budget, Hardening, Norm, Prior, PriorName, Processing, RecipeName, Tuning
 from uapforge.schemas.tasks import SupportedTask
 
 _CLASSIC_PRIOR = {"type": "entropy", "topk_ratio": 0.25}
+_FOR_HARDENING = (
+    *("harden", "model", "dataset", "eval_dataset", "norm", "xi", "min_psnr", "processing", "budget", "holdout"),
+    *("max_scored", "task", "single_class", "ignore_labels", "seed", "split_seed", "priority", "tags"),
+)
 
 
 class JobSpec(Strict):
@@ -55,6 +59,8 @@ class JobSpec(Strict):
     """Begin at a stored δ: a perturbation's name or a job's id."""
     perturbation: Reference | None = None
     """Fit nothing, and score this stored δ on all of `dataset`: a perturbation's name or a job's id."""
+    harden: Hardening | None = None
+    """Train a copy of `model` to resist, and attack both; `{}` for the defaults. `budget` is then the training's."""
     resize_perturbation: bool = False
     """Resize a stored δ whose size differs from the model's input."""
     processing: Processing = Processing()
@@ -127,6 +133,21 @@ class JobSpec(Strict):
         if self.prior.type != "ensemble" and self.prior.models:
             raise InputError("only the ensemble prior takes models", "prior.models")
         return self
+
+    @model_validator(mode="after")
+    def _check_hardening(self) -> Self:
+        if not self.harden:
+            return self
+        for name, field in JobSpec.model_fields.items():
+            if name not in _FOR_HARDENING and getattr(self, name) != field.default:
+                raise InputError(f"hardening is judged by the default attack, and takes no {name}", name)
+        if self.budget.queries:
+            raise InputError("training needs gradients; give budget.gradients or budget.seconds", "budget.queries")
+        return self
+
+    def check_is_attack(self) -> None:
+        if self.harden:
+            raise InputError("this takes an attack's spec; remove harden, or use `uapforge harden`", "harden")
 
     @property
     def searches(self) -> bool:

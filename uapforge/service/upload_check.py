@@ -33,14 +33,7 @@ def _summary(kind: str, upload: Path, stored: Path) -> dict[str, Any]:
     model = load_model("the model", stored, Cache(stored.parent / "unpacked", sys.maxsize))
     model.check_output_is_clear()
     model.check_task_is_supported()
-    return {
-        "input_size": model.shape,
-        "outputs": model.classes.count,
-        "classes": model.task and model.classes.count,
-        "unconfirmed": model.unconfirmed(),
-        "cannot_be_attacked": model.differentiable if isinstance(model.differentiable, str) else None,
-        "files": model.files,
-    }
+    return model.summary()
 
 
 def main(kind: str, folder: Path) -> None:

@@ -17,6 +17,7 @@ import numpy as np
 import torch
 
 from uapforge.core.callbacks import ProgressCallbacks
+from uapforge.core.hardening.job import run_hardening
 from uapforge.core.inputs import Inputs
 from uapforge.core.job import run_job
 from uapforge.core.runtime.batching import is_out_of_memory
@@ -25,16 +26,20 @@ from uapforge.errors import InputError, UapforgeError, parsed, printable
 from uapforge.files import perturbations
 from uapforge.files.perturbations import Delta
 from uapforge.schemas.bodies import Failure, Progress
+from uapforge.schemas.hardening import HardeningOutcome
 from uapforge.schemas.results import CurvePoint, Origin
 from uapforge.schemas.spec import JobSpec
 from uapforge.service import logs
 from uapforge.service.file_store import FileStore
 from uapforge.service.memory import limit_memory
 from uapforge.settings import Settings
-from uapforge.worker.messages import Alive, Checkpoint, Failed, Finished, Fitting, Message, Order, Report
+from uapforge.worker.messages import Alive, Checkpoint, Ending, Failed, Finished, Fitting, Message, Order, Report
 
 log = logging.getLogger("uapforge.job")
 _REPORT_SECONDS = 0.5
+_CHECKPOINT_BYTES_A_SECOND = 2**21
+_MOST_CHECKPOINT_BYTES = 900_000_000
+"""Neither database takes a value of over a gigabyte."""
 
 
 class _Reporter(ProgressCallbacks):
@@ -45,13 +50,16 @@ class _Reporter(ProgressCallbacks):
         self.send, self.checkpoint_seconds = send, checkpoint_seconds
         self.points: list[CurvePoint] = []
         self.delta: Callable[[], Delta] | None = None
-        self.reported_at, self.sent_at, self.saved_at = -np.inf, 0.0, time.monotonic()
+        self.reported_at, self.sent_at, self.save_at = -np.inf, 0.0, time.monotonic() + checkpoint_seconds
+        self.reported_phase = ""
 
     def show(self, progress: Progress, point: CurvePoint | None, delta: Callable[[], Delta] | None) -> None:
         self.points += [point] if point else []
         self.delta = delta or self.delta
-        if not point or time.monotonic() - self.reported_at >= _REPORT_SECONDS:
+        begins, self.reported_phase = progress.phase != self.reported_phase, progress.phase
+        if begins or time.monotonic() - self.reported_at >= _REPORT_SECONDS:
             self.flush()
+            self.reported_at = -np.inf if begins else time.monotonic()
 
     def fitting(self, origin: Origin) -> None:
         self.send(Fitting(origin))
@@ -63,14 +71,13 @@ class _Reporter(ProgressCallbacks):
             self.sent_at = time.monotonic()
 
     def resumable(self, step: int, checkpoint: Callable[[], bytes]) -> None:
-        if time.monotonic() - self.saved_at >= self.checkpoint_seconds:
+        if time.monotonic() >= self.save_at:
             self.flush()
-            self.send(Checkpoint(step, checkpoint()))
-            self.saved_at = time.monotonic()
+            if len(state := checkpoint()) <= _MOST_CHECKPOINT_BYTES:
+                self.send(Checkpoint(step, state))
+            self.save_at = time.monotonic() + max(self.checkpoint_seconds, len(state) // _CHECKPOINT_BYTES_A_SECOND)
 
     def flush(self) -> None:
-        if self.points:
-            self.reported_at = time.monotonic()
         self.send(Report(self.progress, self.points, self.delta and perturbations.encode(self.delta())))
         self.points, self.delta = [], None
 
@@ -82,18 +89,23 @@ def _load(order: Order, spec: JobSpec, file_store: FileStore) -> Inputs:
     inputs = Inputs()
     for job_id, (data, origin) in order.deltas.items():
         if data is None:
-            raise InputError(f"job {job_id} left no δ: it failed, or was cancelled before its first step")
+            raise InputError(
+                f"job {job_id} left no δ: it hardened a model, failed, or was cancelled before its first step"
+            )
         inputs.add_perturbation(job_id, np.load(io.BytesIO(data)), origin)
     return inputs.load_missing(spec.references(), locate, file_store.cache)
 
 
-def _run(order: Order, file_store: FileStore, device: torch.device, reporter: _Reporter) -> Finished | Failed:
+def _run(order: Order, file_store: FileStore, device: torch.device, reporter: _Reporter) -> Ending:
     try:
         spec = parsed(JobSpec, order.spec)
-        outcome = run_job(
+        run = run_hardening if spec.harden else run_job
+        outcome = run(
             spec, lambda: _load(order, spec, file_store), file_store.cache, device, reporter, order.checkpoint
         )
         reporter.flush()
+        if isinstance(outcome, HardeningOutcome):
+            return outcome
         return Finished(outcome.result, outcome.evidence, perturbations.encode(outcome.delta), outcome.origin)
     except UapforgeError as error:
         return Failed(Failure(kind=error.kind, message=printable(str(error))))

@@ -4,6 +4,7 @@ from dataclasses import dataclass
 from typing import Any
 
 from uapforge.schemas.bodies import Failure, Progress
+from uapforge.schemas.hardening import HardeningOutcome
 from uapforge.schemas.results import CurvePoint, Evidence, Origin, Result
 
 
@@ -56,4 +57,5 @@ class Failed:
     """The cause lies in the machine, such as a full disk, and not in the job."""
 
 
-Message = Alive | Fitting | Report | Checkpoint | Finished | Failed
+Ending = Finished | HardeningOutcome | Failed
+Message = Alive | Fitting | Report | Checkpoint | Ending

@@ -14,17 +14,22 @@ import threading
 import time
 import uuid
 from collections.abc import Callable
+from concurrent import futures
 from multiprocessing.connection import Connection
 from typing import Any
 
 from uapforge.db import artifacts, queue, workers
 from uapforge.db.database import Database, patiently
 from uapforge.db.queue import Claim
-from uapforge.errors import UapforgeError
+from uapforge.errors import LimitError, UapforgeError, printable
+from uapforge.schemas.bodies import Failure
+from uapforge.schemas.hardening import HardeningOutcome
 from uapforge.settings import Settings
-from uapforge.worker.messages import Checkpoint, Failed, Finished, Fitting, Message, Order, Report
+from uapforge.worker import new_models
+from uapforge.worker.messages import Checkpoint, Ending, Failed, Finished, Fitting, Message, Order, Report
 
 log = logging.getLogger(__name__)
+_TOO_LATE = "finished too late: it was cancelled, or its lease had gone"
 
 
 class JobProcess:
@@ -105,7 +110,7 @@ class Supervisor:
                 held = True
                 if self.child.pipe.poll(0.1):
                     message = self.child.pipe.recv()
-                    if isinstance(message, Finished | Failed):
+                    if isinstance(message, Ending):
                         return self._conclude(claim, message)
                     held, heard_at = self._record(claim, message), time.monotonic()
                 elif time.monotonic() - heard_at > self.settings.stall_seconds:
@@ -130,16 +135,31 @@ class Supervisor:
             return bool(self._write(queue.checkpoint, claim, message.step, message.state))
         return True
 
-    def _conclude(self, claim: Claim, message: Finished | Failed) -> str:
+    def _conclude(self, claim: Claim, message: Ending) -> str:
+        if isinstance(message, HardeningOutcome):
+            return self._keep_model(claim, message)
         if isinstance(message, Finished):
             held = self._write(queue.finish, claim, message.result, message.evidence, message.delta, message.origin)
-            return "succeeded" if held else "finished too late: it was cancelled, or its lease had gone"
+            return "succeeded" if held else _TOO_LATE
         if message.may_pass:
             return self._retry(claim, message.failure.message)
         self._write(queue.fail, claim, message.failure)
         if message.failure.kind == UapforgeError.kind:  # unforeseen: say, a heap grown to its limit, which stays so
             self._replace_child()
         return f"failed: {message.failure.message}"
+
+    def _keep_model(self, claim: Claim, outcome: HardeningOutcome) -> str:
+        lease = self.settings.lease_seconds
+        with futures.ThreadPoolExecutor(1) as thread:  # a large model may take longer to store than a lease lasts
+            storing = thread.submit(new_models.store, self.settings, self.database, claim, outcome)
+            while futures.wait([storing], lease / 4).not_done:
+                self._write(queue.heartbeat, claim, lease)
+        if isinstance(error := storing.exception(), LimitError):
+            return self._conclude(claim, Failed(Failure(kind=error.kind, message=str(error))))
+        if error:
+            return self._retry(claim, printable(f"the model could not be stored: {error}"))
+        result = outcome.result.model_copy(update={"stored_as": new_models.name_of(claim, outcome.result.hardened)})
+        return "succeeded" if self._write(queue.finish_hardening, claim, result, storing.result()) else _TOO_LATE
 
     def _retry(self, claim: Claim, cause: str) -> str:
         self._replace_child()

@@ -7,7 +7,6 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
-import safetensors.torch
 import timm
 import torch
 from torch import nn
@@ -122,9 +121,7 @@ def _only_reading(config: ModelConfig, weights: Weights) -> nn.Module:
 
 
 def _write_weights(model: Classifier, config: ModelConfig, folder: Path, source: dict[str, str]) -> None:
-    state = model.reference.get_submodule("network").state_dict()
-    tensors = {key: tensor.contiguous().clone() for key, tensor in state.items()}
-    safetensors.torch.save_file(tensors, folder / "model.safetensors", source)
+    state_dicts.write(model.reference.get_submodule("network").state_dict(), folder, source)
     config.write(folder)
 
 

@@ -6,6 +6,7 @@ import math
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field
 from functools import cache
+from pathlib import Path
 from typing import Any
 
 import torch
@@ -94,6 +95,9 @@ class Classifier:
     """All outputs, if nothing says which holds the scores. `reference` then gives the first."""
     derived: dict[str, Logits] = field(default_factory=dict)
     """Tuned copies, kept for the next job."""
+    save: Callable[[nn.Module, str, Path], "Classifier"] | None = None
+    """Writes a fine-tuned copy of its network into a folder, as this one came, and loads that under a name.
+    None if it is not made of PyTorch weights."""
 
     @property
     def shape(self) -> tuple[int, int, int]:
@@ -131,6 +135,16 @@ class Classifier:
             f"nothing confirms that {self.name} gives the scores of {self.classes.count:,} classes that exclude each "
             "other, and not tags, a regression or an embedding. If it does, set task (--task) to single_label"
         )
+
+    def summary(self) -> dict[str, Any]:
+        return {
+            "input_size": self.shape,
+            "outputs": self.classes.count,
+            "classes": self.task and self.classes.count,
+            "unconfirmed": self.unconfirmed(),
+            "cannot_be_attacked": self.differentiable if isinstance(self.differentiable, str) else None,
+            "files": self.files,
+        }
 
     def to(self, device: torch.device) -> None:
         before = self.device

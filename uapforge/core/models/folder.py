@@ -5,14 +5,17 @@ import importlib
 import json
 import re
 from collections.abc import Mapping, Sequence
+from dataclasses import replace
+from functools import partial
 from pathlib import Path
 from types import ModuleType
-from typing import cast
+from typing import Any, cast
 
 import safetensors.torch
 from pydantic import TypeAdapter, ValidationError
+from torch import Tensor, nn
 
-from uapforge.core.models import architectures, probes
+from uapforge.core.models import architectures, probes, state_dicts
 from uapforge.core.models.classifier import Classifier, Network, assemble
 from uapforge.core.models.state_dicts import Weights
 from uapforge.datasets.pictures import Transform
@@ -22,6 +25,7 @@ from uapforge.schemas.fields import Reference, Text
 from uapforge.schemas.model_config import SOURCE_KEY, ModelConfig, Preprocessing
 
 SHARD_INDEX = "model.safetensors.index.json"
+_PROCESSOR = "preprocessor_config.json"
 LAYOUT = (
     "a model is a folder with config.json and model.safetensors; "
     "`uapforge models add` and `models convert` make one from a checkpoint or an ONNX file"
@@ -37,14 +41,15 @@ def load_folder(name: str, path: Path) -> Classifier:
         raise InputError(f"there are several models ({sample_of(f.name for f in (folder, *others))}); give one folder")
     values = read_json(folder / "config.json")
     if "model_type" in values:
-        return cast(Classifier, _optional("huggingface").load(name, folder, values))
+        model: Classifier = _optional("huggingface").load(name, folder, values)
+        return replace(model, save=partial(_save_pretrained, (folder / _PROCESSOR).read_bytes()))
     config = parsed(ModelConfig, values, "config.json")
     if config.architecture == "onnx":
         return cast(Classifier, _optional("onnx.loading").load(name, folder, config))
-    return _load_weights(name, weights_files(folder), config)
+    return _load_weights(name, weights_files(folder), config, values)
 
 
-def _load_weights(name: str, files: list[Path], config: ModelConfig) -> Classifier:
+def _load_weights(name: str, files: list[Path], config: ModelConfig, values: dict[str, object]) -> Classifier:
     tensors, notes = Weights(), dict[str, str]()
     for file in files:
         try:
@@ -57,7 +62,26 @@ def _load_weights(name: str, files: list[Path], config: ModelConfig) -> Classifi
     if architectures.is_timms(config) and config.pretrained_cfg.crop_pct:
         _check_against_timm(name, config.pretrained_cfg)
     identity = f"{''.join(hashes.values())}{config.architecture}{config.global_pool}{config.model_args}"
-    return assemble_as(config, name, network, identity, shipped(notes, hashes))
+    own, model = network.state_dict(), assemble_as(config, name, network, identity, shipped(notes, hashes))
+    translated = not architectures.without_auxiliary_heads(tensors).keys() <= own.keys()
+    layout = dict.fromkeys(own) if translated else {key: None if key in own else tensors[key] for key in tensors}
+    return replace(model, save=partial(save_weights, values, layout))
+
+
+def save_weights(
+    config: dict[str, object], layout: Mapping[str, Tensor | None], network: nn.Module, name: str, folder: Path
+) -> Classifier:
+    """`layout` has each key to write, with a tensor if the network has none, as for an auxiliary head."""
+    own = network.state_dict()
+    state_dicts.write({key: own[key] if kept is None else kept for key, kept in layout.items()}, folder)
+    (folder / "config.json").write_text(json.dumps(config, indent=2), "utf-8")
+    return load_folder(name, folder)
+
+
+def _save_pretrained(processor: bytes, network: Any, name: str, folder: Path) -> Classifier:
+    network.save_pretrained(folder)
+    (folder / _PROCESSOR).write_bytes(processor)
+    return load_folder(name, folder)
 
 
 def assemble_as(config: ModelConfig, name: str, network: Network, identity: str, files: dict[str, str]) -> Classifier:

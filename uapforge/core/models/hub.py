@@ -1,6 +1,8 @@
 """Pretrained models by name: `timm/…`, `torchvision/…`, or any other owner on the Hugging Face hub."""
 
 import contextlib
+from dataclasses import replace
+from functools import partial
 from pathlib import Path
 
 import huggingface_hub
@@ -11,7 +13,7 @@ from huggingface_hub.errors import EntryNotFoundError, HfHubHTTPError, HFValidat
 
 from uapforge.core.models import probes
 from uapforge.core.models.classifier import Classifier, assemble
-from uapforge.core.models.folder import SHARD_INDEX, hashes_of, load_folder, read_json, shards_in
+from uapforge.core.models.folder import SHARD_INDEX, hashes_of, load_folder, read_json, save_weights, shards_in
 from uapforge.datasets.pictures import Transform
 from uapforge.errors import InputError, UapforgeError
 from uapforge.schemas.model_config import Preprocessing
@@ -84,4 +86,10 @@ def _load_torchvision(name: str, model: str) -> Classifier:
     if not probes.same_inputs(preprocessing, Transform.of(preprocessing), photos, [preset(photo) for photo in photos]):
         raise InputError(f"torchvision prepares images for {name} in a way that cannot be repeated here", "model")
     files = hashes_of([Path(torch.hub.get_dir(), "checkpoints", weights.url.rpartition("/")[2])])
-    return assemble(name, network, preprocessing, [], weights.url, files=files, published_as_classifier=True)
+    loaded = assemble(name, network, preprocessing, [], weights.url, files=files, published_as_classifier=True)
+    config: dict[str, object] = {
+        "architecture": f"torchvision/{architecture}",
+        "model_args": {"transform_input": True} if getattr(network, "transform_input", False) else {},
+        "pretrained_cfg": preprocessing.model_dump(),
+    }
+    return replace(loaded, save=partial(save_weights, config, dict.fromkeys(network.state_dict())))

@@ -46,6 +46,12 @@ def read(file: Path) -> Weights:
     return unwrapped if len(unwrapped) == len(tensors) else tensors
 
 
+def write(weights: Weights, folder: Path, notes: dict[str, str] | None = None) -> None:
+    """As a model folder has them. Each is copied, as safetensors refuses tied weights."""
+    copies = {key: tensor.clone(memory_format=torch.contiguous_format) for key, tensor in weights.items()}
+    safetensors.torch.save_file(copies, folder / "model.safetensors", notes)
+
+
 def unwrapped_name(key: str) -> str:
     return _WRAPPERS.sub("", key)
 

@@ -21,6 +21,16 @@ def unwrapped_copy(module: nn.Module) -> nn.Module:
         return copy.deepcopy(module.module if isinstance(module, _WRAPPERS) else module, derived)
 
 
+def trainable_copy(model: Logits) -> Logits:
+    trainable = unwrapped_copy(model)
+    assert isinstance(trainable, Logits)
+    for weight in trainable.parameters():
+        weight.requires_grad_(weight.is_floating_point())
+        if weight.ndim == 4:
+            weight.data = weight.data.contiguous(memory_format=model.layout)
+    return trainable
+
+
 def sharing_weights(model: Logits) -> Logits:
     """A deep copy on the same weights' memory. Most of a plain one's time goes to each module's empty hook tables."""
     made: dict[int, object] = {id(weight): nn.Parameter(weight.data, False) for weight in model.parameters()}

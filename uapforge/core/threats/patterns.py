@@ -54,6 +54,14 @@ _PERIOD_OF_EIGHT = (
 BANK = tuple(dict.fromkeys((*_LIKELIEST, *_PERIOD_OF_EIGHT)))
 
 
+def at_random(shape: tuple[int, int, int], generator: torch.Generator) -> Tensor:
+    """The signs of a wave of any direction, phase and colour. Half of them have a period that divides 8 px."""
+    rates, phase = 2 * torch.rand(2, generator=generator) - 1, torch.randint(8, (2,), generator=generator)
+    down, across = ((4 * rates).round() / 4 if torch.rand((), generator=generator) < 0.5 else rates).tolist()
+    colour = torch.randn(shape[0], 1, 1, generator=generator).sign()
+    return Pattern(down, across).signs(shape).roll(phase.tolist(), (1, 2)) * colour
+
+
 def affordable(passes: int) -> int:
     """How many of the bank `rank` can tell apart with that many forward images."""
     return len(BANK) if passes >= 12 * len(BANK) else len(_LIKELIEST)

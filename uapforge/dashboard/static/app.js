@@ -4,10 +4,10 @@ import { field, fill, form, h, link } from "./dom.js";
 import { jobPage } from "./job.js";
 import { comparePage, jobsPage } from "./jobs.js";
 import { libraryPage } from "./library.js";
-import { newJobPage } from "./new-job.js";
+import { hardenPage, newJobPage } from "./new-job.js";
 import { sweepPage, sweepsPage } from "./sweeps.js";
 
-const PAGES = { jobs: jobsPage, job: jobPage, new: newJobPage, compare: comparePage, library: libraryPage, sweeps: sweepsPage, sweep: sweepPage };
+const PAGES = { jobs: jobsPage, job: jobPage, new: newJobPage, harden: hardenPage, compare: comparePage, library: libraryPage, sweeps: sweepsPage, sweep: sweepPage };
 const main = document.querySelector("main");
 let leaving = new AbortController();
 

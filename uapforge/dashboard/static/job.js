@@ -11,13 +11,15 @@ const DOWNLOADS = [
   ["Report (HTML)", "/report", "report.html"],
 ];
 
+const STAGES = { before: "attacking the original", training: "training a copy", after: "attacking the copy" };
+
 export async function jobPage(view, signal, id) {
   let job = await get(`jobs/${id}`);
   const heading = () => h("h1", {}, `Job ${id.slice(0, 8)} `, status(job.status));
   const chart = h("img", { class: "chart wide", alt: "Fooling rate so far", hidden: true });
   const delta = h("img", { class: "pixels", alt: "δ so far", hidden: true });
   const live = h("div", { class: "summary" }, h("div", {}, chart), delta);
-  const draw = () => Promise.allSettled([showImage(chart, `curves?job=${id}`), showImage(delta, `jobs/${id}/perturbation?format=png&partial=true`)]);
+  const draw = () => Promise.allSettled([showImage(chart, `curves?job=${id}`), job.spec.harden || showImage(delta, `jobs/${id}/perturbation?format=png&partial=true`)]);
 
   if (!job.finished_at) {
     const [top, bar] = [h("div"), h("progress", { value: 0, "aria-label": "Progress" })];
@@ -40,19 +42,27 @@ export async function jobPage(view, signal, id) {
     job = await get(`jobs/${id}`);
   }
 
-  const downloads = (count) => h("div", { class: "actions" }, DOWNLOADS.slice(0, count).map(([text, path, name]) => button(text, () => save(`jobs/${id}${path}`, name))));
-  const again = h("p", {}, link(`/new/${id}`, "Change the spec and submit it again"));
-  if (job.result) return fill(view, heading(), downloads(6), await report(`jobs/${id}`), photoTrial(job, signal), again);
+  const downloads = (files, ...more) => h("div", { class: "actions" }, more, files.map(([text, path, name]) => button(text, () => save(`jobs/${id}${path}`, name))));
+  const again = h("p", {}, link(`/${job.spec.harden ? "harden" : "new"}/${id}`, "Change the spec and submit it again"));
+  if (job.result && job.spec.harden) {
+    const name = job.result.stored_as;
+    const model = button(job.result.hardened ? "Hardened model (zip)" : "Rejected copy (zip)", () => save(`models/${name}/download`, `${name}.zip`));
+    return fill(view, heading(), downloads(DOWNLOADS.slice(3), model), await report(`jobs/${id}`), again);
+  }
+  const harden = h("p", {}, link(`/harden/${id}`, "Harden this model"));
+  if (job.result) return fill(view, heading(), downloads(DOWNLOADS), await report(`jobs/${id}`), photoTrial(job, signal), again, harden);
   if (job.error) return fill(view, heading(), h("p", { class: "note failed" }, job.error.message), again);
+  if (job.spec.harden) return fill(view, heading(), h("p", {}, "It left no model."), again);
   const kept = job.progress?.step > 0;
-  fill(view, heading(), h("p", {}, kept ? "It kept its δ and curve so far. They have not been scored." : "It had not taken a step."), kept && [downloads(5), live], again);
+  fill(view, heading(), h("p", {}, kept ? "It kept its δ and curve so far. They have not been scored." : "It had not taken a step."), kept && [downloads(DOWNLOADS.slice(0, 5)), live], again);
   if (kept) await draw();
 }
 
 function describe({ status: state, notice, queue_position: position, progress, spec }) {
   if (state === "queued") return notice ?? `Waiting${position ? `, number ${position} in the queue` : " for a worker"}.`;
+  const left = progress?.eta_seconds == null ? "" : `, about ${Math.ceil(progress.eta_seconds)} s left`;
+  if (progress?.phase in STAGES) return `${spec.model}: ${STAGES[progress.phase]}${left}.`;
   if (progress?.phase !== "fitting" || progress.fooling_rate == null) return `${spec.model}: ${progress?.phase ?? "starting"}…`;
-  const left = progress.eta_seconds == null ? "" : `, about ${Math.ceil(progress.eta_seconds)} s left`;
   return `${spec.model}: step ${progress.step}, ${percent(progress.fooling_rate)} of the latest fitting batches fooled${left}.`;
 }
 

@@ -11,10 +11,13 @@ function columns(job) {
   return [link(`/job/${job.id}`, job.id.slice(0, 8)), status(job.status), model, dataset, prior.type, words.join(", "), running || rate(job)];
 }
 
-function rate({ result, processing }) {
+function rate({ spec, result, processing }) {
   if (!result) return "";
-  const partial = result.diagnostics.some((each) => (each.code ?? each) === "partial_perturbation");
-  return [h("span", { class: "id" }, percent(result.fooling_rate)), h("span", { class: "muted" }, ` ${processing}`, partial && " by a partial δ")];
+  const { fooling_rate: fooled, diagnostics } = result.before ?? result;
+  const partial = diagnostics.some((each) => (each.code ?? each) === "partial_perturbation");
+  const after = result.hardened ? result.after.fooling_rate : result.hardened_rate;
+  const copy = spec.harden && (after == null ? ", not hardened" : `, ${percent(after)} once hardened`);
+  return [h("span", { class: "id" }, percent(fooled)), h("span", { class: "muted" }, copy, ` ${processing}`, partial && " by a partial δ")];
 }
 
 export async function jobsPage(view, signal) {

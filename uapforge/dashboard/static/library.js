@@ -1,5 +1,5 @@
 // Uploading, listing and deleting models, datasets and perturbations.
-import { get, request, session, upload } from "./api.js";
+import { get, request, save, session, upload } from "./api.js";
 import { button, field, fill, form, h, options, table } from "./dom.js";
 import { tarOf } from "./tar.js";
 
@@ -41,11 +41,12 @@ async function section([kind, title, hint, whenEmpty]) {
   const list = h("div");
   const remove = ({ name, version }) =>
     button("Delete", async () => confirm(`Delete ${name}${version > 1 ? " and its earlier versions" : ""}?`) && request(`${kind}s/${name}`, { method: "DELETE" }).then(refresh), { "aria-label": `Delete ${name}` });
+  const download = ({ name }) => button("Download", () => save(`models/${name}/download`, `${name}.zip`), { "aria-label": `Download ${name}` });
   async function refresh() {
     const row = (asset) => [
       h("span", { class: "id" }, asset.name),
       asset.version,
-      [contents(asset), asset.version > 1 && earlierVersions(kind, asset, refresh)],
+      [contents(asset), asset.summary.job && download(asset), asset.version > 1 && earlierVersions(kind, asset, refresh)],
       h("span", { class: "id" }, `${(asset.size / 1e6).toFixed(1)} MB`),
       session.caller.role === "admin" && remove(asset),
     ];

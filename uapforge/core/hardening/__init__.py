@@ -1,0 +1,1 @@
+"""Fine-tuning a model against universal perturbations, and proving the result."""

@@ -1,0 +1,150 @@
+"""The training loop: a copy of the model learns from the original, on images under the pool's δ."""
+
+import math
+from collections.abc import Iterator
+from dataclasses import dataclass
+from functools import partial
+
+import torch
+from torch import Tensor, nn
+
+from uapforge.core.cost import CostCounter
+from uapforge.core.evaluation.split import Subset
+from uapforge.core.hardening import distillation
+from uapforge.core.hardening.augmentation import augmented
+from uapforge.core.hardening.muon import Muon
+from uapforge.core.hardening.pool import Pool
+from uapforge.core.models.classifier import Classifier
+from uapforge.core.problem import is_large
+from uapforge.core.runtime import batching
+from uapforge.core.runtime.fast_network import FastNetwork, accelerate
+from uapforge.core.runtime.module_copies import trainable_copy
+from uapforge.core.snapshots import Stateful
+from uapforge.core.threats.processing import process_with_gradients
+from uapforge.core.threats.threat import Shape, Threat
+from uapforge.errors import SetupError
+from uapforge.schemas.options import Budget, Processing
+from uapforge.schemas.results import CurvePoint
+
+_WARM_UP = 0.05
+_DECAY_WITH_DEPTH = 1.5
+_TRAINED = 2 / 3
+_BACK_TO_ORIGINAL = 0.15
+_CROP = 128
+_POINTS, _MOST_STEPS_A_POINT = 100, 50
+
+
+@dataclass(frozen=True)
+class Plan:
+    gradients: int | None
+    seconds: float | None
+    """At least one of the two is set."""
+    batch_size: int
+    learning_rate: float
+    """A step's size, as a share of each layer's weights."""
+
+    @classmethod
+    def of(cls, shape: Shape, budget: Budget, learning_rate: float | None) -> "Plan":
+        usual = _FOR_LARGE if is_large(shape) else _FOR_SMALL
+        gradients = budget.gradients or (None if budget.seconds else usual.gradients)
+        return cls(gradients, budget.seconds, usual.batch_size, learning_rate or usual.learning_rate)
+
+
+_FOR_SMALL = Plan(48_000, None, 32, 0.012)
+_FOR_LARGE = Plan(4096, None, 16, 0.004)
+"""A model of photos has usually seen far more than it is hardened on, and so is moved less."""
+
+
+class Training(Stateful):
+    """The copy stays in evaluation mode, so that it is trained as it will run."""
+
+    STATE = ("student", "optimizer", "pool", "generator", "cost", "steps", "rows")
+
+    def __init__(
+        self, plan: Plan, original: Classifier, threat: Threat, images: Subset, processing: Processing, seed: int
+    ) -> None:
+        self.plan, self.images, self.processing, self.device = plan, images, processing, original.device
+        probes = batching.to_float(images[:4].pixels(self.device))
+        self.teacher, self.student = accelerate(original, probes, None), trainable_copy(original.reference)
+        self.original = original.reference
+        self.layers = distillation.matched_layers(self.student, probes)
+        plain = FastNetwork(original.name, self.student, probes[:1], {})
+        self.crop = _CROP if min(threat.shape[1:]) > _CROP and plain.takes_crops(_CROP) else 0
+        self.optimizer = _optimizer(self.student)
+        self.pool, self.generator = Pool(threat, self.device, seed), torch.Generator().manual_seed(seed)
+        self.chunks = batching.Chunks(
+            batching.chunk_size((self.crop,) * 2 if self.crop else threat.shape[1:], probes.is_cuda)
+        )
+        self.cost, self.steps, self.rows = CostCounter(), 0, list[dict[str, float]]()
+
+    @property
+    def spent(self) -> float:
+        of_gradients = self.cost.gradient_images / (self.plan.gradients or math.inf)
+        return min(1, max(of_gradients, self.cost.seconds / (self.plan.seconds or math.inf)))
+
+    def run(self) -> Iterator[CurvePoint]:
+        """To the end of the budget. The state is whole at each point."""
+        pending: list[Tensor] = []
+        spent = self.spent
+        while spent < 1 or not self.steps:
+            pending.append(self._step())
+            earlier, spent = spent, self.spent
+            if int(_POINTS * spent) > int(_POINTS * earlier) or spent == 1 or len(pending) == _MOST_STEPS_A_POINT:
+                yield self._point(torch.cat(pending))
+                pending = []
+
+    @torch.no_grad()
+    def weights(self) -> dict[str, Tensor]:
+        """Once it has run. Going part of the way back regains accuracy (Wortsman et al. 2022)."""
+        for weight, first in zip(self.student.parameters(), self.original.parameters(), strict=True):
+            if weight.requires_grad:
+                weight.lerp_(first, _BACK_TO_ORIGINAL)
+        return {key: tensor.cpu() for key, tensor in self.student.get_submodule("network").state_dict().items()}
+
+    def draw(self, count: int) -> Subset:
+        return self.images[torch.randint(len(self.images), (count,), generator=self.generator).numpy()]
+
+    def _step(self) -> Tensor:
+        """Gives each image's loss, and whether its answer is not the original's."""
+        count = int(min(self.plan.batch_size, (self.plan.gradients or math.inf) - self.cost.gradient_images))
+        images = augmented(batching.to_float(self.draw(count).pixels(self.device)), self.crop, self.generator)
+        began = self.spent
+        measures = torch.cat(self.chunks.map(partial(self._backward, images), count))
+        self.cost.count(forward=count, gradient=count)
+        middle = (began + self.spent) / 2
+        self.optimizer.step(self.plan.learning_rate * min(middle / _WARM_UP, (1 - middle) / (1 - _WARM_UP)))
+        self.pool.step()
+        self.steps += 1
+        return measures
+
+    @torch.enable_grad()
+    def _backward(self, batch: Tensor, rows: slice) -> Tensor:
+        with torch.no_grad(), distillation.outputs_of(self.teacher.module, self.layers) as taught_maps:
+            taught = self.teacher(process_with_gradients(batch[rows], self.processing))
+        perturbed = process_with_gradients(self.pool.perturb(batch[rows]), self.processing)
+        with (
+            torch.autocast(self.device.type, torch.bfloat16, enabled=self.teacher.module.dtype == torch.bfloat16),
+            distillation.outputs_of(self.student, self.layers) as maps,
+        ):
+            outputs = self.student(perturbed)
+        losses = distillation.losses(outputs, taught, maps, taught_maps)
+        torch.autograd.backward(losses.sum() / len(batch))
+        return torch.stack([losses.detach(), outputs.argmax(1) != taught.argmax(1)], 1)
+
+    def _point(self, measures: Tensor) -> CurvePoint:
+        loss, rate = measures.mean(0).tolist()
+        if not math.isfinite(loss):
+            raise SetupError("the model collapsed in training, as its loss is not finite; lower harden.learning_rate")
+        work = {"gradient_images": self.cost.gradient_images, "forward_images": self.cost.forward_images}
+        self.rows.append(work | {"step": self.steps, "seconds": self.cost.seconds, "loss": loss, "fooling_rate": rate})
+        return CurvePoint.model_validate(self.rows[-1])
+
+
+def _optimizer(model: nn.Module) -> Muon:
+    """Early layers move most, as they can remove δ. The last ones hold what the model knows, and stay."""
+    weights = list(model.parameters())
+    depths = [position / len(weights) for position in range(len(weights))]
+    for weight, depth in zip(weights, depths, strict=True):
+        if depth >= _TRAINED:
+            weight.requires_grad_(False)
+    return Muon(weights, [math.exp(-_DECAY_WITH_DEPTH * depth) for depth in depths])
