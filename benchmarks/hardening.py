@@ -10,7 +10,7 @@ import torch
 
 import uapforge
 from benchmarks import baselines, tasks
-from uapforge.core.hardening import job, pool, training
+from uapforge.core.hardening import job, training
 from uapforge.core.runtime import batching
 from uapforge.core.threats.additive import Additive
 from uapforge.settings import Settings
@@ -20,21 +20,25 @@ SHORT = 16_000
 PGD_STEPS = 3
 
 
-class OneDelta(training.Training):
-    """Shafahi et al. 2020: one whole δ, on every image."""
+class Shared:
+    """Shafahi et al. 2020: one whole δ on every image, with the pool's step."""
 
-    def __init__(self, *arguments):
-        super().__init__(*arguments)
-        self.pool.deltas, self.pool.momenta = self.pool.deltas[-1:], self.pool.momenta[-1:]
-        self.pool.perturb = self.perturb
+    def __init__(self, threat, device):
+        self.threat, self.delta = threat, torch.zeros(threat.shape, device=device, requires_grad=True)
 
     def perturb(self, images):
-        self.pool._leaves = self.pool._leaves or [self.pool.deltas[0].detach().requires_grad_()]
-        return self.pool.threat.apply(images, self.pool._leaves[0])
+        return self.threat.apply(images, self.delta)
 
-    def run(self):
-        with mock.patch.object(pool, "_RESTARTED", ()):
-            yield from super().run()
+    def step(self):
+        if self.delta.grad is not None:
+            self.delta.data = self.threat.project(self.delta.data + self.threat.scale / 4 * self.delta.grad.sign())
+            self.delta.grad = None
+
+
+class OneDelta(training.Training):
+    def __init__(self, *arguments):
+        super().__init__(*arguments)
+        self.pool = Shared(self.pool.threat, self.device)
 
 
 class PerImage(training.Training):
@@ -111,6 +115,7 @@ def run(data, key, with_others):
         "device": result.after.provenance.device,
     }
     folder = Settings().cache().entry(result.after.provenance.hashes, outcome.save)
+    print(row, flush=True)
     return key | row | ({"others": other_attacks(data, key["task"], folder)} if with_others else {})
 
 

@@ -53,7 +53,7 @@ def hardening_page(result: HardeningResult, curve: list[CurvePoint]) -> str:
         result=result,
         finding=summary.finding,
         summary=summary,
-        chart=_svg(plots.chart({"training": points}, "gradient images", "answered otherwise than by the original")),
+        chart=_svg(plots.chart({"training": points}, "gradient images", "answers unlike the original's")),
         classes=[
             (old, new)
             for old in sorted(result.before.breakdown.by_class, key=lambda row: (-row.images, row.label))[:20]

@@ -127,11 +127,10 @@ def _train(training: Training, stages: Stages, checkpoint: bytes | None) -> dict
         for point in training.run():
             stages.point(point, training.spent, None)
             stages.resumable(training.steps, lambda: snapshots.dumps(training.snapshot()))
+    weights = training.finish()
     took = {"gradients": training.cost.gradient_images, "seconds": training.cost.seconds}
     return {
-        "weights": {
-            key: tensor.cpu() for key, tensor in training.student.get_submodule("network").state_dict().items()
-        },
+        "weights": weights,
         "curve": training.rows,
         "steps": training.steps,
         "plan": asdict(training.plan) | took | {"images": len(training.images), "crop": training.crop},

@@ -10,7 +10,6 @@ from uapforge.core.threats.threat import Threat
 
 _RESTARTED, _LASTING = (2, 4, 8), (32, 64)
 """The sides of the tiles. One that is as large as the image is a whole δ."""
-_CLEAN = 2
 _RESTART_EVERY = 50
 _STEP_SIZE, _MOMENTUM = 0.25, 0.5
 
@@ -34,7 +33,7 @@ class Pool(Stateful):
     def perturb(self, images: Tensor) -> Tensor:
         """N×C×H×W images in [0, 1], in equal parts: one under each δ, and one left clean."""
         self._leaves = self._leaves or [delta.detach().requires_grad_() for delta in self.deltas]
-        choices = [*self._leaves, *[None] * _CLEAN]
+        choices = [*self._leaves, None]
         order = torch.randperm(len(choices), generator=self.generator).tolist()
         parts = zip(images.tensor_split(len(choices)), (choices[position] for position in order), strict=True)
         return torch.cat([part if delta is None else self.threat.apply(part, delta) for part, delta in parts])

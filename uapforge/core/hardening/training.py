@@ -6,11 +6,11 @@ from dataclasses import dataclass
 from functools import partial
 
 import torch
-from torch import Tensor, nn
+from torch import Tensor
 
 from uapforge.core.cost import CostCounter
 from uapforge.core.evaluation.split import Subset
-from uapforge.core.hardening import distillation
+from uapforge.core.hardening import distillation, head
 from uapforge.core.hardening.augmentation import augmented
 from uapforge.core.hardening.muon import Muon
 from uapforge.core.hardening.pool import Pool
@@ -27,9 +27,8 @@ from uapforge.schemas.options import Budget, Processing
 from uapforge.schemas.results import CurvePoint
 
 _WARM_UP = 0.05
-_DECAY_WITH_DEPTH = 1.5
 _TRAINED = 2 / 3
-_BACK_TO_ORIGINAL = 0.15
+"""The share of the weight tensors, from the first. The others hold what the model knows."""
 _CROP = 128
 _POINTS, _MOST_STEPS_A_POINT = 100, 50
 
@@ -50,13 +49,13 @@ class Plan:
         return cls(gradients, budget.seconds, usual.batch_size, learning_rate or usual.learning_rate)
 
 
-_FOR_SMALL = Plan(48_000, None, 32, 0.012)
+_FOR_SMALL = Plan(48_000, None, 32, 0.011)
 _FOR_LARGE = Plan(4096, None, 16, 0.004)
 """A model of photos has usually seen far more than it is hardened on, and so is moved less."""
 
 
 class Training(Stateful):
-    """The copy stays in evaluation mode, so that it is trained as it will run."""
+    """The earliest layers move most, as they can remove δ. The copy trains in evaluation mode, as it will run."""
 
     STATE = ("student", "optimizer", "pool", "generator", "cost", "steps", "rows")
 
@@ -66,11 +65,12 @@ class Training(Stateful):
         self.plan, self.images, self.processing, self.device = plan, images, processing, original.device
         probes = batching.to_float(images[:4].pixels(self.device))
         self.teacher, self.student = accelerate(original, probes, None), trainable_copy(original.reference)
-        self.original = original.reference
         self.layers = distillation.matched_layers(self.student, probes)
         plain = FastNetwork(original.name, self.student, probes[:1], {})
         self.crop = _CROP if min(threat.shape[1:]) > _CROP and plain.takes_crops(_CROP) else 0
-        self.optimizer = _optimizer(self.student)
+        every = list(self.student.parameters())
+        trained = [weight.requires_grad_() for weight in every[: math.ceil(_TRAINED * len(every))]]
+        self.optimizer = Muon(trained, [math.exp(-position / len(trained)) for position in range(len(trained))])
         self.pool, self.generator = Pool(threat, self.device, seed), torch.Generator().manual_seed(seed)
         self.chunks = batching.Chunks(
             batching.chunk_size((self.crop,) * 2 if self.crop else threat.shape[1:], probes.is_cuda)
@@ -93,12 +93,17 @@ class Training(Stateful):
                 yield self._point(torch.cat(pending))
                 pending = []
 
-    @torch.no_grad()
-    def weights(self) -> dict[str, Tensor]:
-        """Once it has run. Going part of the way back regains accuracy (Wortsman et al. 2022)."""
-        for weight, first in zip(self.student.parameters(), self.original.parameters(), strict=True):
-            if weight.requires_grad:
-                weight.lerp_(first, _BACK_TO_ORIGINAL)
+    def finish(self) -> dict[str, Tensor]:
+        """Once it has run: refits the head, for a small part of the cost, and gives the network's weights."""
+        images, size = self.images[: self.cost.gradient_images // 12 + 1], self.chunks.size
+
+        def batches() -> Iterator[Tensor]:
+            for start in range(0, len(images), size):
+                clean = batching.to_float(images[start : start + size].pixels(self.device))
+                self.cost.count(forward=2 * len(clean))
+                yield process_with_gradients(clean, self.processing)
+
+        head.refit(self.student, self.teacher.module, batches())
         return {key: tensor.cpu() for key, tensor in self.student.get_submodule("network").state_dict().items()}
 
     def draw(self, count: int) -> Subset:
@@ -111,8 +116,8 @@ class Training(Stateful):
         began = self.spent
         measures = torch.cat(self.chunks.map(partial(self._backward, images), count))
         self.cost.count(forward=count, gradient=count)
-        middle = (began + self.spent) / 2
-        self.optimizer.step(self.plan.learning_rate * min(middle / _WARM_UP, (1 - middle) / (1 - _WARM_UP)))
+        along = (began + self.spent) / 2
+        self.optimizer.step(self.plan.learning_rate * min(along / _WARM_UP, (1 - along) / (1 - _WARM_UP)))
         self.pool.step()
         self.steps += 1
         return measures
@@ -121,12 +126,12 @@ class Training(Stateful):
     def _backward(self, batch: Tensor, rows: slice) -> Tensor:
         with torch.no_grad(), distillation.outputs_of(self.teacher.module, self.layers) as taught_maps:
             taught = self.teacher(process_with_gradients(batch[rows], self.processing))
-        perturbed = process_with_gradients(self.pool.perturb(batch[rows]), self.processing)
+        images = process_with_gradients(self.pool.perturb(batch[rows]), self.processing)
         with (
             torch.autocast(self.device.type, torch.bfloat16, enabled=self.teacher.module.dtype == torch.bfloat16),
             distillation.outputs_of(self.student, self.layers) as maps,
         ):
-            outputs = self.student(perturbed)
+            outputs = self.student(images)
         losses = distillation.losses(outputs, taught, maps, taught_maps)
         torch.autograd.backward(losses.sum() / len(batch))
         return torch.stack([losses.detach(), outputs.argmax(1) != taught.argmax(1)], 1)
@@ -138,13 +143,3 @@ class Training(Stateful):
         work = {"gradient_images": self.cost.gradient_images, "forward_images": self.cost.forward_images}
         self.rows.append(work | {"step": self.steps, "seconds": self.cost.seconds, "loss": loss, "fooling_rate": rate})
         return CurvePoint.model_validate(self.rows[-1])
-
-
-def _optimizer(model: nn.Module) -> Muon:
-    """Early layers move most, as they can remove δ. The last ones hold what the model knows, and stay."""
-    weights = list(model.parameters())
-    depths = [position / len(weights) for position in range(len(weights))]
-    for weight, depth in zip(weights, depths, strict=True):
-        if depth >= _TRAINED:
-            weight.requires_grad_(False)
-    return Muon(weights, [math.exp(-_DECAY_WITH_DEPTH * depth) for depth in depths])

@@ -22,10 +22,10 @@ def unwrapped_copy(module: nn.Module) -> nn.Module:
 
 
 def trainable_copy(model: Logits) -> Logits:
+    """With weights of its own, in the fast layout."""
     trainable = unwrapped_copy(model)
     assert isinstance(trainable, Logits)
     for weight in trainable.parameters():
-        weight.requires_grad_(weight.is_floating_point())
         if weight.ndim == 4:
             weight.data = weight.data.contiguous(memory_format=model.layout)
     return trainable
