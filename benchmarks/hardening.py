@@ -115,7 +115,6 @@ def run(data, key, with_others):
         "device": result.after.provenance.device,
     }
     folder = Settings().cache().entry(result.after.provenance.hashes, outcome.save)
-    print(row, flush=True)
     return key | row | ({"others": other_attacks(data, key["task"], folder)} if with_others else {})
 
 

@@ -50,7 +50,7 @@ class Settings(BaseSettings):
     lease_seconds: Seconds = 30
     """How long a silent worker keeps its job."""
     checkpoint_seconds: Seconds = 10
-    """Between a running job's checkpoints."""
+    """Between a running job's checkpoints. One with a model's weights waits a second for every 2 MiB, if longer."""
     stall_seconds: Seconds = 900
     """A job that does no work for this long is killed, and fails."""
 

@@ -129,6 +129,21 @@ def test_a_job_is_watched_live_and_cancelled(served, visit):
     expect(page.get_by_text("It kept its δ")).to_be_visible()
 
 
+def test_a_job_leads_to_hardening_its_model(served, visit):
+    job = served.client.wait(served.client.submit(JOB | {"xi": "8/255", "seed": 3}).id, 120)
+    page = visit(served, f"/job/{job.id}")
+    page.get_by_role("link", name="Harden this model").click()
+    expect(page.get_by_label("Model", exact=True)).to_have_value("toy")
+    page.get_by_label("Accuracy that may be lost").fill("0.05")
+    page.get_by_role("button", name="Submit").click()
+    expect(page.get_by_text("attacking the original")).to_be_visible()
+    spec = served.client.job(page.url.rpartition("/")[2]).spec
+    assert spec["harden"]["max_accuracy_loss"] == 0.05 and spec["xi"] == job.spec["xi"]
+    page.get_by_role("button", name="Cancel").click()
+    expect(page.get_by_text("It left no model")).to_be_visible()
+    assert not any("job" in model.summary for model in served.client.assets("model"))
+
+
 def test_curves_are_compared_and_a_sweep_is_read(served, visit):
     sweep = served.client.submit_sweep({"spec": JOB, "grid": {"prior": ["uniform", "history"]}, "seeds": [0]})
     page = visit(served, f"/sweep/{sweep.id}")

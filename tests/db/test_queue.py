@@ -10,6 +10,7 @@ from alembic.migration import MigrationContext
 
 from testbed.stack import Stack
 from uapforge.db import artifacts, jobs, projects, queue, submissions, tables
+from uapforge.errors import LimitError
 from uapforge.pipelines import sweeps
 from uapforge.schemas.bodies import Failure, Progress
 from uapforge.schemas.spec import JobSpec
@@ -46,6 +47,12 @@ def submit(do, project="default", **fields):
 
 def test_the_migrations_give_the_schema_of_the_tables(do):
     assert do(lambda connection: compare_metadata(MigrationContext.configure(connection), tables.metadata)) == []
+
+
+def test_a_hardening_job_is_refused_if_its_model_would_pass_the_quota(do):
+    spec = JobSpec(model="timm/resnet18", dataset="photos", harden={})
+    with pytest.raises(LimitError, match="may store 0 bytes"):
+        do(submissions.submit_job, Settings(max_project_bytes=0), "default", spec, None)
 
 
 def test_racing_workers_claim_each_job_once(do):

@@ -2,6 +2,8 @@ import pytest
 import torch
 from torch import nn
 
+import uapforge
+from testbed import toy
 from uapforge.core.runtime.cuda_graphs import CudaGraph
 from uapforge.core.runtime.fast_network import FastNetwork
 
@@ -35,6 +37,13 @@ def test_a_gpu_gives_as_strong_a_delta(attack, on_gpu, fields):
     assert "CPU" not in result.provenance.device and result.provenance.plan["cuda_graph"]
     assert result.cost.gradient_images == 768
     assert result.fooling_rate > attack(**fields).result.fooling_rate - 0.15
+
+
+def test_a_model_is_hardened_on_a_gpu(cnn, brief_default, monkeypatch):
+    monkeypatch.setenv("UAPFORGE_DEVICE", "cuda")
+    fields = {"mean": 0.5, "std": 0.25, "xi": "6/255", "budget": {"gradients": 9600}}
+    result = uapforge.harden(toy.brittle(cnn), *toy.stripes(1000, contrast=(12, 16)), **fields).result
+    assert result.hardened and "CPU" not in result.after.provenance.device
 
 
 def test_a_captured_step_gives_the_delta_of_a_plain_one(on_gpu, monkeypatch):
