@@ -48,7 +48,7 @@ def test_the_hardening_page_goes_from_a_failed_gate_to_a_passed_one(cli, cnn, br
     """In this process, where a toy can stand for an architecture, and need less training than a real model."""
     monkeypatch.setitem(cifar.ARCHITECTURES, "toy", toy.small_cnn)
     monkeypatch.setattr(training, "_FOR_SMALL", replace(training._FOR_SMALL, gradients=9600))
-    images, labels = toy.stripes(1000, contrast=(12, 16))
+    images, labels = toy.stripes(1000, contrast=(10, 16))
     toy.write_class_folders(Path("photos"), images, labels)
     toy.write_model(Path("my-model"), network=(model := toy.brittle(cnn)), architecture="toy")
     gates, mean, std = [], 0.5, 0.25

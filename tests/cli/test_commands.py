@@ -82,7 +82,8 @@ def test_ctrl_c_leaves_the_job_running_and_says_how_to_return(cli, remote):
     heeding = partial(signal.signal, signal.SIGINT, signal.SIG_DFL)  # a shell's background jobs ignore it
     command = [*UAPFORGE, "jobs", "watch", job.id]
     with subprocess.Popen(command, stderr=subprocess.PIPE, text=True, preexec_fn=heeding) as watcher:
-        next(line for line in watcher.stderr if "fooled" in line)
+        next(line for line in watcher.stderr if "fitting" in line)
+        eventually(lambda: remote.client.job(job.id).progress.step)
         watcher.send_signal(signal.SIGINT)
         assert f"uapforge jobs watch {job.id}" in watcher.stderr.read()
     assert cli(f"jobs show {job.id} --json")["status"] == "running"

@@ -20,7 +20,7 @@ from uapforge.schemas.spec import JobSpec
 from uapforge.settings import Settings
 
 pytestmark = pytest.mark.usefixtures("brief_default")
-IMAGES, LABELS = toy.stripes(1000, contrast=(12, 16))
+IMAGES, LABELS = toy.stripes(1000, contrast=(10, 16))
 OPTIONS = {"mean": 0.5, "std": 0.25, "task": "single_label", "xi": "6/255", "budget": {"gradients": 9600}}
 SHORT = {"budget": {"gradients": 96}}
 
@@ -45,7 +45,7 @@ def test_the_weights_load_strictly_and_resist_a_fresh_attack_on_other_images(har
     result, own = hardened.result, toy.small_cnn().eval()
     own.load_state_dict(hardened.state_dict(), strict=True)
     assert result.hardened and result.after.fooling_rate < result.before.fooling_rate - 0.2
-    images, labels = toy.stripes(1000, seed=5, contrast=(12, 16))
+    images, labels = toy.stripes(1000, seed=5, contrast=(10, 16))
     fresh = attack(own, images, labels, 4096, xi="6/255").result
     assert fresh.fooling_rate == pytest.approx(result.after.fooling_rate, abs=0.1)
     assert fresh.clean_accuracy == pytest.approx(result.after.clean_accuracy, abs=0.05)
@@ -71,7 +71,7 @@ def test_training_sees_every_image_but_the_scored_ones(cnn, monkeypatch):
 
 
 def test_a_loss_of_accuracy_or_of_answers_is_a_fault(cnn):
-    fields = {"xi": "40/255", "budget": {"gradients": 1600}, "max_changed_answers": 0.01}
+    fields = {"xi": "40/255", "budget": {"gradients": 1600}, "learning_rate": 0.05, "max_changed_answers": 0.01}
     result, unlabelled = harden(cnn, **fields).result, harden(cnn, None, **fields).result
     assert codes(result.faults)[0] == "accuracy_fell" and not result.hardened
     assert codes(unlabelled.faults)[0] == "answers_changed"

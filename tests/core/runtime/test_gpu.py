@@ -42,7 +42,7 @@ def test_a_gpu_gives_as_strong_a_delta(attack, on_gpu, fields):
 def test_a_model_is_hardened_on_a_gpu(cnn, brief_default, monkeypatch):
     monkeypatch.setenv("UAPFORGE_DEVICE", "cuda")
     fields = {"mean": 0.5, "std": 0.25, "xi": "6/255", "budget": {"gradients": 9600}}
-    result = uapforge.harden(toy.brittle(cnn), *toy.stripes(1000, contrast=(12, 16)), **fields).result
+    result = uapforge.harden(toy.brittle(cnn), *toy.stripes(1000, contrast=(10, 16)), **fields).result
     assert result.hardened and "CPU" not in result.after.provenance.device
 
 

@@ -31,5 +31,5 @@ def refit(student: nn.Module, original: nn.Module, batches: Iterable[Tensor]) ->
     # The present weights count as much as one image for each feature, so that a few images cannot overfit.
     ridge = width * centred.square().mean().clamp_min(1e-30) * torch.eye(width).to(features)
     change = torch.linalg.solve(centred.T @ centred + ridge, centred.T @ errors)
-    head.weight += change.T
-    head.bias += errors.mean(0) - features.mean(0) @ change
+    head.weight.add_(change.T)
+    head.bias.add_(errors.mean(0) - features.mean(0) @ change)

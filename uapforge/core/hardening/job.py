@@ -84,7 +84,8 @@ def run_hardening(
     try:
         after = Result.model_validate_json(attack("after", trained, _fresh(spec.seed, 2))["result"])
     except SetupError as error:  # the original passed the same checks
-        raise SetupError(f"the model collapsed in training; lower harden.learning_rate. {error}") from error
+        finding = str(error).partition(". ")[0]
+        raise SetupError(f"the model collapsed in training: {finding}. Lower harden.learning_rate") from error
 
     scorer, scored = scorer_of(trained), images.scored
     clean = scorer.cached_clean_answers(scored)

@@ -27,6 +27,7 @@ class _Session:
         options = onnxruntime.SessionOptions()
         options.intra_op_num_threads = torch.get_num_threads()
         options.add_session_config_entry("session.intra_op.allow_spinning", "0")  # torch needs the cores
+        options.add_session_config_entry("session.x64quantprecision", "1")  # or int8 sums overflow without VNNI
         options.log_severity_level = 3
         self.session = onnxruntime.InferenceSession(serialised, options, providers=["CPUExecutionProvider"])
         self.layout, self.outputs = layout, outputs
