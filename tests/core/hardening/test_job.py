@@ -71,7 +71,8 @@ def test_training_sees_every_image_but_the_scored_ones(cnn, monkeypatch):
 
 
 def test_a_loss_of_accuracy_or_of_answers_is_a_fault(cnn):
-    fields = {"xi": "40/255", "budget": {"gradients": 1600}, "learning_rate": 0.05, "max_changed_answers": 0.01}
+    fields = {"xi": "40/255", "budget": {"gradients": 1600}, "learning_rate": 0.03}
+    fields |= {"max_accuracy_loss": 0.005, "max_changed_answers": 0.005}
     result, unlabelled = harden(cnn, **fields).result, harden(cnn, None, **fields).result
     assert codes(result.faults)[0] == "accuracy_fell" and not result.hardened
     assert codes(unlabelled.faults)[0] == "answers_changed"
