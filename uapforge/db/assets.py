@@ -75,9 +75,8 @@ def list_all(connection: Connection, project: str, kind: AssetKind) -> list[Asse
 
 
 def check_room(connection: Connection, project: str, size: int, quota: int) -> None:
-    if size > quota - int(
-        connection.scalar(sa.select(sa.func.sum(blobs.c.size)).where(blobs.c.project == project)) or 0
-    ):
+    used = connection.scalar(sa.select(sa.func.sum(blobs.c.size)).where(blobs.c.project == project)) or 0
+    if used + size > quota:
         raise LimitError(
             f"the project may store {quota:,} bytes, and this would pass that; delete uploads or earlier versions"
         )

@@ -10,7 +10,7 @@ from uapforge.pipelines.sweeps import Sweep
 from uapforge.report import plots, texts
 from uapforge.report.summaries import summary_of
 from uapforge.schemas.hardening import HardeningResult
-from uapforge.schemas.results import CurvePoint, Outcome
+from uapforge.schemas.results import ClassRate, CurvePoint, Outcome, Result
 
 _templates = jinja2.Environment(
     loader=jinja2.PackageLoader("uapforge.report"),
@@ -33,6 +33,10 @@ def _svg(chart: str) -> str:
     return _data_url("image/svg+xml", chart.encode())
 
 
+def _largest_classes(result: Result) -> list[ClassRate]:
+    return sorted(result.breakdown.by_class, key=lambda row: (-row.images, row.label))[:20]
+
+
 def job_page(outcome: Outcome) -> str:
     result = outcome.result
     axes: tuple[plots.Axis, ...] = ("passes", "seconds") if outcome.curve else ()
@@ -43,7 +47,7 @@ def job_page(outcome: Outcome) -> str:
         examples=outcome.evidence.examples,
         delta=_data_url("image/png", perturbations.encode(outcome.delta, "png")),
         charts={axis: _svg(plots.curves({"fitting batches": outcome.curve}, axis)) for axis in axes},
-        classes=sorted(result.breakdown.by_class, key=lambda row: (-row.images, row.label))[:20],
+        classes=_largest_classes(result),
     )
 
 
@@ -56,7 +60,7 @@ def hardening_page(result: HardeningResult, curve: list[CurvePoint]) -> str:
         chart=_svg(plots.chart({"training": points}, "gradient images", "answers unlike the original's")),
         classes=[
             (old, new)
-            for old in sorted(result.before.breakdown.by_class, key=lambda row: (-row.images, row.label))[:20]
+            for old in _largest_classes(result.before)
             for new in result.after.breakdown.by_class
             if new.label == old.label
         ],

@@ -5,6 +5,7 @@ teach the early layers to remove δ, where scores alone only move the decision b
 """
 
 import contextlib
+import math
 from collections.abc import Iterator, Sequence
 from contextvars import ContextVar
 from functools import partial
@@ -42,9 +43,8 @@ def matched_layers(model: nn.Module, images: Tensor) -> list[str]:
     listed = {child for layer in layers.values() if isinstance(layer, nn.Sequential | nn.ModuleList) for child in layer}
     blocks = [name for name in maps if layers[name] in listed and any(True for _ in layers[name].children())]
     names = list({maps[name]: name for name in blocks or maps}.values())  # nested blocks may end in one tensor
-    return [
-        names[position] for position in sorted({-(-len(names) * (k + 1) // _MAPS) - 1 for k in range(_MAPS)} - {-1})
-    ]
+    ends = {math.ceil(len(names) * part / _MAPS) for part in range(1, _MAPS + 1)}
+    return [name for count, name in enumerate(names, 1) if count in ends]
 
 
 @contextlib.contextmanager

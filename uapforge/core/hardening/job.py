@@ -56,21 +56,20 @@ def run_hardening(
     plan = Plan.of(original.shape, spec.budget, spec.harden.learning_rate)
     attacks = (plan.gradients or math.inf) / parts.default_gradients(spec, original.shape)
     stages = Stages(callbacks, checkpoint, attacks, plan.seconds)
-    done = stages.done
+    done, threat = stages.done, parts.threat_of(spec, original.shape, None)
 
     def scorer_of(model: Classifier) -> Scorer:
-        task, threat = parts.tasks_of(spec, [model])[0], parts.threat_of(spec, model.shape, None)
-        return Scorer(task, threat, spec.processing, cache, CostCounter(callbacks.alive))
+        return Scorer(parts.tasks_of(spec, [model])[0], threat, spec.processing, cache, CostCounter(callbacks.alive))
 
-    def attack(stage: str, model: Classifier, seed: int) -> dict[str, Any]:
+    def attack(stage: str, model: Classifier, seed: int) -> tuple[Result, Delta]:
         fields = {"harden": None, "model": model.name, "budget": Budget(), "seed": seed}
         given = replace(inputs, models={model.name: model})
         outcome = run_job(spec.model_copy(update=fields), lambda: given, cache, device, stages, stages.begin(stage))
-        result = _with_per_image(outcome.result, outcome.delta, scorer_of(model), images.scored)
-        return {"result": result.model_dump_json(), "delta": torch.from_numpy(outcome.delta)}
+        return _with_per_image(outcome.result, outcome.delta, scorer_of(model), images.scored), outcome.delta
 
     if "before" not in done:
-        done["before"] = attack("before", original, _fresh(spec.seed, 1))
+        first, delta = attack("before", original, _fresh(spec.seed, 1))
+        done["before"] = {"result": first.model_dump_json(), "delta": torch.from_numpy(delta)}
     before = Result.model_validate_json(done["before"]["result"])
     if before.gradients_from != "model":
         raise SetupError(
@@ -78,11 +77,11 @@ def run_hardening(
             "harden the network without that step, and give a step on the input as processing"
         )
     if "weights" not in done:
-        threat, saved = parts.threat_of(spec, original.shape, None), stages.begin("training")
+        saved = stages.begin("training")
         done |= _train(Training(plan, original, threat, images.fitting, spec.processing, spec.seed), stages, saved)
     trained, files = _saved_and_loaded(original, done["weights"])
     try:
-        after = Result.model_validate_json(attack("after", trained, _fresh(spec.seed, 2))["result"])
+        after, _ = attack("after", trained, _fresh(spec.seed, 2))
     except SetupError as error:  # the original passed the same checks
         finding = str(error).partition(". ")[0]
         raise SetupError(f"the model collapsed in training: {finding}. Lower harden.learning_rate") from error
