@@ -105,3 +105,26 @@ def test_a_job_resumed_in_any_round_gives_the_same_delta(attack, monkeypatch, bu
         assert np.array_equal(whole.delta, resumed.delta)
         assert resumed.result.cost.forward_images == whole.result.cost.forward_images
         assert [point.loss for point in resumed.curve] == [point.loss for point in whole.curve]
+
+
+@pytest.mark.parametrize(
+    ("pattern_rate", "options", "losses"),
+    [
+        (0.8, {"gradients": 12000}, ["margin", "mixed", "margin"]),
+        (0.2, {"gradients": 12000}, ["mixed", "mixed", "margin"]),
+        (0.8, {"gradients": 256}, ["margin"]),
+        (0.2, {"gradients": 256}, ["mixed"]),
+        (0.2, {"gradients": 256, "tuning": {"loss": "margin"}}, ["margin"]),
+    ],
+)
+def test_the_margin_loss_is_not_left_alone_with_images_far_from_the_boundary(
+    attack, monkeypatch, pattern_rate, options, losses
+):
+    monkeypatch.setattr(Judge, "score", lambda self, delta: (pattern_rate,) * 2)
+    trials = attack(**options).result.provenance.plan["trials"]
+    assert [trial["loss"] for trial in trials if "loss" in trial][:3] == losses
+
+
+def test_photos_of_few_classes_get_the_mixed_loss(attack):
+    outcome = attack(images=toy.stripes(120, shape=(128, 128))[0], labels=None, gradients=32, single_class=True)
+    assert outcome.result.provenance.plan["loss"] == "mixed"

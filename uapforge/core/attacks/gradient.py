@@ -26,7 +26,7 @@ from uapforge.core.problem import Problem, is_large
 from uapforge.core.runtime import batching
 from uapforge.core.threats.threat import Shape
 
-_CHECKPOINT_FORMAT = 6
+_CHECKPOINT_FORMAT = 7
 
 
 @dataclass(frozen=True)

@@ -5,7 +5,7 @@ to its end and is judged, and the best begin the next round.
 """
 
 import math
-from dataclasses import asdict, dataclass
+from dataclasses import asdict, dataclass, replace
 from typing import Any
 
 import torch
@@ -43,7 +43,7 @@ class Portfolio(Stateful):
     def next(self) -> Trial | None:
         """It follows from the finished ones alone, so a resumed job comes to the same."""
         seed, earlier, begins, rounds = self.seed * 16 + len(self.finished), 0, 0.0, iter(self.plan.rounds)
-        entries: list[tuple[Hyperparameters, Tensor | None]] = [(each, None) for each in self.plan.starts]
+        entries: list[tuple[Hyperparameters, Tensor | None]] = [(each, None) for each in self._first_round()]
         while True:
             done, following = self.finished[earlier : earlier + len(entries)], next(rounds, None)
             if still_to_run := len(entries) - len(done):
@@ -76,6 +76,14 @@ class Portfolio(Stateful):
             if self.plan.judged_on
         ]
 
+    def _first_round(self) -> list[Hyperparameters]:
+        if not self.fixed and self.plan.judged_on:
+            self.fixed = self._fixed_candidates()
+        first, *others = self.plan.starts
+        if first.start == "pattern" and self.plan.loss_if_resisted and self.fixed[0]["fooling_rate"] < 0.5:
+            first = replace(first, loss=self.plan.loss_if_resisted)
+        return [first, *others]
+
     def _settled(self, earlier: int, done: list[Candidate], following: Round) -> bool:
         """Whether too few images are left to fool; or, at the end of the budget, the last round gained too few."""
         noise = 0.5 / math.sqrt(len(self.judge.images))  # the largest standard error of a rate
@@ -97,8 +105,6 @@ class Portfolio(Stateful):
 
     def _start(self, kind: Start, seed: int) -> Tensor:
         threat = self.problem.threat
-        if not self.fixed and self.plan.judged_on:
-            self.fixed = self._fixed_candidates()
         if kind in ("pattern", "next_pattern"):
             pattern: Tensor = self.fixed[kind == "next_pattern"]["delta"]
             return pattern if threat.is_box else pattern * _window(*pattern.shape[1:])

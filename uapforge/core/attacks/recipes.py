@@ -14,7 +14,7 @@ from uapforge.core.threats.threat import Shape
 from uapforge.schemas import options
 from uapforge.schemas.options import LossName, RecipeName, Tuning
 
-VERSION = 4
+VERSION = 5
 """Raise it whenever a spec gives another δ than before: a gate compares only runs of one version."""
 SMOKE_IMAGES = 200
 QUERIES_A_GRADIENT = 3
@@ -47,6 +47,8 @@ class Plan:
     """How many fitting images compare the candidates. With none, the last descent's δ is delivered."""
     pattern_passes: int = 0
     """For ranking the fixed patterns, which are candidates wherever any are compared."""
+    loss_if_resisted: LossName | None = None
+    """For the descent from the best pattern, if that leaves most images unfooled."""
     follows_progress: bool = False
     """A round runs only if it is likely to gain."""
 
@@ -124,6 +126,7 @@ class Recipe:
         if not (given := self.tuning.model_dump(include=fields, exclude_none=True)):
             return plan
         first = replace(plan.starts[0], **given)
+        plan = replace(plan, loss_if_resisted=None) if "loss" in given else plan
         start = "noise" if first.start == "zero" and first.loss == "cosine" else first.start
         given["feature_loss"] = first.feature_loss and first.loss == "cosine"  # its weight suits no other
         return plan.only(**given | {"start": start, "crop": first.tile and first.crop and _crop(problem, first.crop)})
@@ -141,10 +144,15 @@ def _for_small(problem: Problem, budget: Budget, loss: LossName, gradients: int)
     noise = Hyperparameters(loss, batch, 1, max(256, gradients // 2), warm_up=1)
     if problem.goal.targeted:  # the last few images take many small steps
         return Plan((replace(noise, batch_size=batch // 2, delta_scale=0.85),))
-    starts = replace(noise, start="pattern"), noise, replace(noise, start="next_pattern")
+    starts = (
+        replace(noise, start="pattern"),
+        replace(noise, loss=_from_afar(loss)),
+        replace(noise, start="next_pattern"),
+    )
     again = {"step_size": 0.5, "warm_up": 0.5}
     rounds = Round(0.25, 2, again), Round(0.5, 1, again)
-    plan = Plan(starts, rounds, max(32, min(2048, gradients // 12)), max(36, min(2400, gradients // 4)))
+    judged_on, pattern_passes = max(32, min(2048, gradients // 12)), max(36, min(2400, gradients // 4))
+    plan = Plan(starts, rounds, judged_on, pattern_passes, _from_afar(loss))
     return plan.only() if _is_short(budget, gradients, _TRIALS_FROM_SMALL) else plan
 
 
@@ -159,7 +167,9 @@ def _for_large(problem: Problem, budget: Budget, loss: LossName, gradients: int)
         tile, side = 32, 96 if short else 128
     # Each sample costs a clean pass, which a CNN against the clock had better spend on steps.
     samples = min(_MOST_CROPS, max(32 if budget.paced_by_clock and not patch else 64, gradients // 3))
-    first = Hyperparameters(loss, batch, 3.5, samples, tile, _crop(problem, side), warm_up=1, delta_scale=0.85)
+    first = Hyperparameters(
+        _from_afar(loss), batch, 3.5, samples, tile, _crop(problem, side), warm_up=1, delta_scale=0.85
+    )
     # Crops are easier to fool than whole images, and a tile holds δ back, so a longer job ends without either.
     whole = Round(0.5, 1, {"crop": 0, "warm_up": 0, "tile": 0, "step_size": 1 if patch else 0.4})
     if not short:
@@ -175,6 +185,11 @@ def _for_search(problem: Problem, budget: Budget, loss: LossName, queries: int) 
     tile = 16 if is_large(problem.shape) else 4
     first = Hyperparameters(loss, 32, 0.5, queries // 20 + 1, tile, start="pattern", warm_up=0.7)
     return Plan((first,), (), max(16, min(512, queries // 80)), min(2400, queries // 10))
+
+
+def _from_afar(loss: LossName) -> LossName:
+    """The margin loss sees only images near the boundary. A defended model has too few there to show δ the way."""
+    return "mixed" if loss == "margin" else loss
 
 
 def _is_short(budget: Budget, gradients: int, trials_from: int) -> bool:

@@ -69,7 +69,7 @@ def margin(logits: Tensor, clean: Tensor, goal: ClassGoal) -> Tensor:
 
 
 def mixed(logits: Tensor, clean: Tensor, goal: ClassGoal) -> Tensor:
-    """For the last few images: the cosine keeps the rest fooled, and the margin flips those that are close."""
+    """The cosine turns every image, however far from the boundary, and the margin flips those that are close."""
     # Most say goes to the images turned least. With few classes, those that cannot be turned would take it all.
     focus = min(4, math.log(logits.shape[1]))
     return (focus * _cosine(logits, clean, goal)).exp() / focus + margin(logits, clean, goal)
