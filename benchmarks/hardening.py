@@ -31,7 +31,7 @@ class Shared:
 
     def step(self):
         if self.delta.grad is not None:
-            self.delta.data = self.threat.project(self.delta.data + self.threat.scale / 4 * self.delta.grad.sign())
+            self.delta.data = self.threat.project(self.delta.data + self.threat.scale / 2 * self.delta.grad.sign())
             self.delta.grad = None
 
 

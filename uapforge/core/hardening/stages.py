@@ -11,7 +11,7 @@ from uapforge.files.perturbations import Delta
 from uapforge.schemas.bodies import Progress
 from uapforge.schemas.results import CurvePoint
 
-_CHECKPOINT_FORMAT = "hardening 1"
+_CHECKPOINT_FORMAT = "hardening 2"
 _SPANS = {"before": (0.0, 0.15), "training": (0.15, 0.75), "after": (0.75, 1.0)}
 _AFTER_OVER_BEFORE = 1.5
 """The default attack goes on for longer on a model that resists it."""

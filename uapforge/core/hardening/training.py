@@ -18,7 +18,7 @@ from uapforge.core.models.classifier import Classifier
 from uapforge.core.problem import is_large
 from uapforge.core.runtime import batching
 from uapforge.core.runtime.fast_network import FastNetwork, accelerate
-from uapforge.core.runtime.module_copies import trainable_copy
+from uapforge.core.runtime.module_copies import sharing_weights, trainable_copy
 from uapforge.core.snapshots import Stateful
 from uapforge.core.threats.processing import process_with_gradients
 from uapforge.core.threats.threat import Shape, Threat
@@ -29,6 +29,8 @@ from uapforge.schemas.results import CurvePoint
 _WARM_UP = 0.05
 _TRAINED = 2 / 3
 """The share of the weight tensors, from the first. The others hold what the model knows."""
+_LASTING_SCALE = 1.25
+"""A large δ that chases a moving model falls well short of one that an attack fits at leisure."""
 _CROP = 128
 _POINTS, _MOST_STEPS_A_POINT = 100, 50
 
@@ -49,7 +51,7 @@ class Plan:
         return cls(gradients, budget.seconds, usual.batch_size, learning_rate or usual.learning_rate)
 
 
-_FOR_SMALL = Plan(48_000, None, 32, 0.011)
+_FOR_SMALL = Plan(32_000, None, 32, 0.011)
 _FOR_LARGE = Plan(4096, None, 16, 0.004)
 """A model of photos has usually seen far more than it is hardened on, and so is moved less."""
 
@@ -71,7 +73,8 @@ class Training(Stateful):
         every = list(self.student.parameters())
         trained = [weight.requires_grad_() for weight in every[: math.ceil(_TRAINED * len(every))]]
         self.optimizer = Muon(trained, [math.exp(-position / len(trained)) for position in range(len(trained))])
-        self.pool, self.generator = Pool(threat, self.device, seed), torch.Generator().manual_seed(seed)
+        self.pool = Pool(threat, self.device, seed, _LASTING_SCALE)
+        self.generator = torch.Generator().manual_seed(seed)
         self.chunks = batching.Chunks(
             batching.chunk_size((self.crop,) * 2 if self.crop else threat.shape[1:], probes.is_cuda)
         )
@@ -103,7 +106,7 @@ class Training(Stateful):
                 self.cost.count(forward=2 * len(clean))
                 yield process_with_gradients(clean, self.processing)
 
-        head.refit(self.student, self.teacher.module, batches())
+        head.refit(self.student, sharing_weights(self.teacher.module), batches())  # other threads may run the teacher
         return {key: tensor.cpu() for key, tensor in self.student.get_submodule("network").state_dict().items()}
 
     def draw(self, count: int) -> Subset:
