@@ -70,7 +70,7 @@ def evaluate(model: Model, images: Any, delta: Any, labels: Any = None, **option
 def harden(model: Model, images: Any, labels: Any = None, **options: Any) -> Hardened:
     """Train a copy of `model` to resist universal δ, and attack both. Read `result.hardened` before using it.
 
-    `options` are as for `attack`, with `max_accuracy_loss`, `max_changed_answers` and `learning_rate`.
+    `options` are as for `attack`, with the fields of the spec's `harden`, such as `max_accuracy_loss`.
     """
     own = {field: options.pop(field) for field in Hardening.model_fields if field in options}
     options["harden"] = dict(options.get("harden") or {}) | own

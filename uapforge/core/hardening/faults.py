@@ -8,7 +8,7 @@ from uapforge.schemas.options import Hardening
 from uapforge.schemas.results import Diagnostic, Result
 
 _MEMORISED_FROM = 0.99
-_TRAIN_LESS = "Give more images, a smaller xi or a lower harden.learning_rate"
+_KEEP_MORE = "Give more images, a smaller xi or a higher harden.clean_share"
 
 
 def of_answers(limits: Hardening, before: Result, after: Result, changed: float) -> Iterator[Diagnostic]:
@@ -18,10 +18,10 @@ def of_answers(limits: Hardening, before: Result, after: Result, changed: float)
             message = (
                 f"The copy changes {changed:.1%} of the clean answers; {limits.max_changed_answers:.1%} is allowed."
             )
-            yield Diagnostic.of("answers_changed", message, f"{_TRAIN_LESS}, or raise harden.max_changed_answers.")
+            yield Diagnostic.of("answers_changed", message, f"{_KEEP_MORE}, or raise harden.max_changed_answers.")
     elif round(old - new, 9) > limits.max_accuracy_loss:
         message = f"Accuracy fell from {old:.1%} to {new:.1%}; {100 * limits.max_accuracy_loss:g} points are allowed."
-        remedy = f"{_TRAIN_LESS}, or raise harden.max_accuracy_loss."
+        remedy = f"{_KEEP_MORE}, or raise harden.max_accuracy_loss."
         if old >= _MEMORISED_FROM:
             memorised = "If the original was trained on these images, that overstates the loss"
             remedy = f"{memorised}: give others as eval_dataset. {remedy}"

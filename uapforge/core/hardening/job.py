@@ -53,7 +53,7 @@ def run_hardening(
     _check_trainable(original)
     original.to(device)
     images = parts.split_of(spec, inputs, cache, (sys.maxsize, 0), None)
-    plan = Plan.of(original.shape, spec.budget, spec.harden.learning_rate)
+    plan = Plan.of(original.shape, spec.budget, spec.harden)
     attacks = (plan.gradients or math.inf) / parts.default_gradients(spec, original.shape)
     stages = Stages(callbacks, checkpoint, attacks, plan.seconds)
     done, threat = stages.done, parts.threat_of(spec, original.shape, None)

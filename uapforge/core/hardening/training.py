@@ -23,7 +23,7 @@ from uapforge.core.snapshots import Stateful
 from uapforge.core.threats.processing import process_with_gradients
 from uapforge.core.threats.threat import Shape, Threat
 from uapforge.errors import SetupError
-from uapforge.schemas.options import Budget, Processing
+from uapforge.schemas.options import Budget, Hardening, Processing
 from uapforge.schemas.results import CurvePoint
 
 _WARM_UP = 0.05
@@ -43,17 +43,14 @@ class Plan:
     batch_size: int
     learning_rate: float
     """A step's size, as a share of each layer's weights."""
+    clean_share: float
 
     @classmethod
-    def of(cls, shape: Shape, budget: Budget, learning_rate: float | None) -> "Plan":
-        usual = _FOR_LARGE if is_large(shape) else _FOR_SMALL
-        gradients = budget.gradients or (None if budget.seconds else usual.gradients)
-        return cls(gradients, budget.seconds, usual.batch_size, learning_rate or usual.learning_rate)
-
-
-_FOR_SMALL = Plan(32_000, None, 32, 0.011)
-_FOR_LARGE = Plan(4096, None, 16, 0.004)
-"""A model of photos has usually seen far more than it is hardened on, and so is moved less."""
+    def of(cls, shape: Shape, budget: Budget, options: Hardening) -> "Plan":
+        # A model of photos has usually seen far more than it is hardened on, and so is moved less.
+        usual, batch_size, learning_rate = (4096, 16, 0.004) if is_large(shape) else (48_000, 32, 0.011)
+        gradients = budget.gradients or (None if budget.seconds else usual)
+        return cls(gradients, budget.seconds, batch_size, options.learning_rate or learning_rate, options.clean_share)
 
 
 class Training(Stateful):
@@ -73,7 +70,7 @@ class Training(Stateful):
         every = list(self.student.parameters())
         trained = [weight.requires_grad_() for weight in every[: math.ceil(_TRAINED * len(every))]]
         self.optimizer = Muon(trained, [math.exp(-position / len(trained)) for position in range(len(trained))])
-        self.pool = Pool(threat, self.device, seed, _LASTING_SCALE)
+        self.pool = Pool(threat, self.device, seed, plan.clean_share, _LASTING_SCALE)
         self.generator = torch.Generator().manual_seed(seed)
         self.chunks = batching.Chunks(
             batching.chunk_size((self.crop,) * 2 if self.crop else threat.shape[1:], probes.is_cuda)
