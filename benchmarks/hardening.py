@@ -74,7 +74,13 @@ class ByEntropy(training.Training):
         return self.images[torch.multinomial(self.weights, count, True, generator=self.generator).numpy()]
 
 
-METHODS = {"harden": None, "70% clean": None, "one δ": OneDelta, "per-image PGD": PerImage, "entropy prior": ByEntropy}
+METHODS = {
+    "harden": None,
+    "clean_weight 4": None,
+    "one δ": OneDelta,
+    "per-image PGD": PerImage,
+    "entropy prior": ByEntropy,
+}
 
 
 def datasets(data, task):
@@ -99,7 +105,7 @@ def run(data, key, with_others):
     method, began = METHODS[key["method"]], time.perf_counter()
     with mock.patch.object(job, "Training", method) if method else nullcontext():
         fields = {"budget": {"gradients": key["gradients"]}, "seed": key["seed"]}
-        fields |= {"clean_share": 0.7} if key["method"] == "70% clean" else {}
+        fields |= {"clean_weight": 4} if key["method"] == "clean_weight 4" else {}
         outcome = uapforge.harden(
             tasks.model_reference(data, MODELS[key["task"]]), **datasets(data, key["task"]), **fields
         )

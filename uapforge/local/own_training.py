@@ -10,7 +10,6 @@ from uapforge.core import parts
 from uapforge.core.hardening.pool import Pool
 from uapforge.core.threats.processing import process_with_gradients
 from uapforge.errors import InputError, parsed
-from uapforge.schemas.options import Hardening
 from uapforge.schemas.spec import JobSpec
 
 _FIELDS = ("norm", "xi", "min_psnr", "processing", "seed")
@@ -53,5 +52,4 @@ class PerturbationPool:
                 f"pixels run from {least:.3g} to {most:.3g}; give the mean and std that they were normalised with"
             )
         channels, height, width = images.shape[1:]
-        threat = parts.threat_of(self._spec, (channels, height, width), None)
-        return Pool(threat, images.device, self._spec.seed, Hardening().clean_share)
+        return Pool(parts.threat_of(self._spec, (channels, height, width), None), images.device, self._spec.seed)

@@ -87,8 +87,8 @@ class Hardening(Strict):
     """How far accuracy on the clean held-out images may fall. 0.02 is 2 points."""
     max_changed_answers: Annotated[float, Field(ge=0, le=1)] = 0.1
     """Without labels: the share of clean held-out images that the copy may answer otherwise than the original."""
-    clean_share: Annotated[float, Field(ge=0, le=0.9)] = 0.4
-    """The share of each batch that is left clean. More keeps more accuracy, and gains less robustness."""
+    clean_weight: Annotated[float, Field(ge=0, le=100)] = 1.5
+    """How much a clean image counts beside a perturbed one. More keeps more accuracy, and gains less robustness."""
     learning_rate: Annotated[float, Field(gt=0, le=1)] | None = None
     """A step's size, as a share of each layer's weights. The result's `plan` shows the default."""
 

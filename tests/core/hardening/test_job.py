@@ -14,7 +14,6 @@ import uapforge
 from testbed import toy
 from uapforge.core.callbacks import ProgressCallbacks
 from uapforge.core.hardening import faults, job, training
-from uapforge.core.hardening.pool import Pool
 from uapforge.core.inputs import Inputs
 from uapforge.errors import InputError, SetupError
 from uapforge.schemas.spec import JobSpec
@@ -80,17 +79,10 @@ def test_a_loss_of_accuracy_or_of_answers_is_a_fault(cnn):
     assert unlabelled.changed_answers == pytest.approx(result.before.clean_accuracy - result.after.clean_accuracy)
 
 
-@pytest.mark.parametrize(("options", "share"), [({}, 0.4), ({"clean_share": 0}, 0), ({"clean_share": 0.75}, 0.75)])
-def test_the_clean_share_of_the_images_is_left_as_it_is(cnn, monkeypatch, options, share):
-    perturb, unchanged = Pool.perturb, []
-
-    def noting(self, images):
-        unchanged.extend(map(torch.equal, perturbed := perturb(self, images), images))
-        return perturbed
-
-    monkeypatch.setattr(Pool, "perturb", noting)
-    harden(cnn, budget={"gradients": 640}, **options)
-    assert np.mean(unchanged) == pytest.approx(share, abs=0.03)
+def test_a_higher_clean_weight_keeps_more_answers(cnn):
+    fields = {"xi": "40/255", "budget": {"gradients": 1600}, "learning_rate": 0.03}
+    low, high = (harden(cnn, clean_weight=weight, **fields).result.changed_answers for weight in (0, 20))
+    assert high < low / 2
 
 
 def test_a_copy_that_has_learnt_nothing_is_not_called_hardened(cnn):

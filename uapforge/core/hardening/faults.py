@@ -8,7 +8,7 @@ from uapforge.schemas.options import Hardening
 from uapforge.schemas.results import Diagnostic, Result
 
 _MEMORISED_FROM = 0.99
-_KEEP_MORE = "Give more images, a smaller xi or a higher harden.clean_share"
+_KEEP_MORE = "Give more images, a smaller xi or a higher harden.clean_weight"
 
 
 def of_answers(limits: Hardening, before: Result, after: Result, changed: float) -> Iterator[Diagnostic]:

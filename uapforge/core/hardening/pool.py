@@ -12,8 +12,8 @@ _RESTARTED, _LASTING = (2, 4, 8), (32, 64)
 """The sides of the tiles. One that is as large as the image is a whole δ."""
 _RESTART_EVERY = 50
 _STEP_SIZE, _MOMENTUM = 0.5, 0.5
-_LASTING_PARTS = 3
-"""Of a batch, for each lasting δ, where a restarted one has one."""
+_LASTING_PARTS, _CLEAN_PARTS = 3, 5
+"""Of a batch, beside one for each restarted δ."""
 
 
 class Pool(Stateful):
@@ -25,11 +25,9 @@ class Pool(Stateful):
 
     STATE = ("deltas", "momenta", "steps", "generator")
 
-    def __init__(
-        self, threat: Threat, device: torch.device, seed: int, clean_share: float, lasting_scale: float = 1
-    ) -> None:
-        """The lasting δ are applied at that multiple of themselves."""
-        self.clean_share, self.lasting_scale = clean_share, lasting_scale
+    def __init__(self, threat: Threat, device: torch.device, seed: int, lasting_scale: float = 1) -> None:
+        self.lasting_scale = lasting_scale
+        """The lasting δ are applied at this multiple of themselves."""
         self.threat, self.device, self.generator = threat, device, torch.Generator().manual_seed(seed)
         self.deltas = [self._start(side) for side in (*_RESTARTED, *_LASTING)]
         self.momenta = [torch.zeros_like(delta) for delta in self.deltas]
@@ -41,8 +39,7 @@ class Pool(Stateful):
         self._leaves = self._leaves or [delta.detach().requires_grad_() for delta in self.deltas]
         restarted = self._leaves[: len(_RESTARTED)]
         lasting = [self.lasting_scale * leaf for leaf in self._leaves[len(_RESTARTED) :]]
-        deltas = restarted + lasting * _LASTING_PARTS
-        choices = [*deltas, *[None] * round(len(deltas) * self.clean_share / (1 - self.clean_share))]
+        choices = [*restarted, *lasting * _LASTING_PARTS, *[None] * _CLEAN_PARTS]
         order = torch.randperm(len(choices), generator=self.generator).tolist()
         parts = zip(images.tensor_split(len(choices)), (choices[position] for position in order), strict=True)
         return torch.cat([part if delta is None else self.threat.apply(part, delta) for part, delta in parts])

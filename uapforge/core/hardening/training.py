@@ -43,14 +43,14 @@ class Plan:
     batch_size: int
     learning_rate: float
     """A step's size, as a share of each layer's weights."""
-    clean_share: float
+    clean_weight: float
 
     @classmethod
     def of(cls, shape: Shape, budget: Budget, options: Hardening) -> "Plan":
         # A model of photos has usually seen far more than it is hardened on, and so is moved less.
-        usual, batch_size, learning_rate = (4096, 16, 0.004) if is_large(shape) else (48_000, 32, 0.011)
+        usual, batch_size, learning_rate = (4096, 16, 0.004) if is_large(shape) else (40_000, 32, 0.011)
         gradients = budget.gradients or (None if budget.seconds else usual)
-        return cls(gradients, budget.seconds, batch_size, options.learning_rate or learning_rate, options.clean_share)
+        return cls(gradients, budget.seconds, batch_size, options.learning_rate or learning_rate, options.clean_weight)
 
 
 class Training(Stateful):
@@ -70,7 +70,7 @@ class Training(Stateful):
         every = list(self.student.parameters())
         trained = [weight.requires_grad_() for weight in every[: math.ceil(_TRAINED * len(every))]]
         self.optimizer = Muon(trained, [math.exp(-position / len(trained)) for position in range(len(trained))])
-        self.pool = Pool(threat, self.device, seed, plan.clean_share, _LASTING_SCALE)
+        self.pool = Pool(threat, self.device, seed, _LASTING_SCALE)
         self.generator = torch.Generator().manual_seed(seed)
         self.chunks = batching.Chunks(
             batching.chunk_size((self.crop,) * 2 if self.crop else threat.shape[1:], probes.is_cuda)
@@ -126,14 +126,16 @@ class Training(Stateful):
     def _backward(self, batch: Tensor, rows: slice) -> Tensor:
         with torch.no_grad(), distillation.outputs_of(self.teacher.module, self.layers) as taught_maps:
             taught = self.teacher(process_with_gradients(batch[rows], self.processing))
-        images = process_with_gradients(self.pool.perturb(batch[rows]), self.processing)
+        perturbed = self.pool.perturb(batch[rows])
+        weights = torch.where((perturbed == batch[rows]).flatten(1).all(1), self.plan.clean_weight, 1)
+        images = process_with_gradients(perturbed, self.processing)
         with (
             torch.autocast(self.device.type, torch.bfloat16, enabled=self.teacher.module.dtype == torch.bfloat16),
             distillation.outputs_of(self.student, self.layers) as maps,
         ):
             outputs = self.student(images)
         losses = distillation.losses(outputs, taught, maps, taught_maps)
-        torch.autograd.backward(losses.sum() / len(batch))
+        torch.autograd.backward((weights * losses).sum() / len(batch))
         return torch.stack([losses.detach(), outputs.argmax(1) != taught.argmax(1)], 1)
 
     def _point(self, measures: Tensor) -> CurvePoint:
