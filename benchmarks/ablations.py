@@ -7,7 +7,7 @@ from dataclasses import replace
 from unittest import mock
 
 from benchmarks import tasks, zoo
-from uapforge.core.attacks import portfolio
+from uapforge.core.attacks import portfolio, recipes
 from uapforge.core.attacks.recipes import Recipe
 
 SMALL, LARGE = ("hardened-10", "pgd-8", "r20-4", "r20-l2"), ("resnet18-10", "resnet18-4", "mobilenet-4", "vit-10")
@@ -32,6 +32,7 @@ WITHOUT = {
     "starts from patterns": everywhere(start="noise"),
     "trials": after(Recipe, "plan", lambda plan: plan.only()),
     "gathering a pattern under L2": mock.patch.object(portfolio, "_window", lambda *_: 1),
+    "the mixed loss": mock.patch.object(recipes, "_from_afar", lambda loss: loss),
     "tiles on crops": everywhere(tile=0, crop=0, step_size=1),
     "the gradient at 0.85 δ": everywhere(delta_scale=1),
     "the feature loss": everywhere(feature_loss=False),
@@ -42,6 +43,7 @@ WITHOUT = {
 TABLES = {
     "small-short": (SMALL, 2048, ("the warm-up", "starts from patterns", "gathering a pattern under L2")),
     "small": (SMALL, 12288, ("the warm-up", "starts from patterns", "trials")),
+    "few-classes": ((*SMALL[:3], "ten-classes-4"), 1024, ("the mixed loss",)),
     "large-short": (
         LARGE[:3],
         256,

@@ -12,7 +12,7 @@ from uapforge.schemas.options import Processing
 
 
 class Form(nn.Module):
-    """A CIFAR-10 model on images in [0, 1], with something around it."""
+    """A model on images in [0, 1], with something around it."""
 
     def __init__(self, model):
         super().__init__()
@@ -54,6 +54,13 @@ class Binary(Form):
     def forward(self, images):
         logits = self.logits(images)
         return torch.stack([logits[:, 2:8].logsumexp(1), logits[:, [0, 1, 8, 9]].logsumexp(1)], 1)
+
+
+class TenClasses(Form):
+    """Each is a hundred of ImageNet's, which are in the order of their kinds."""
+
+    def forward(self, images):
+        return self.logits(images).unflatten(1, (10, 100)).logsumexp(2)
 
 
 @dataclass(frozen=True)
@@ -109,6 +116,7 @@ PHOTOS = {
     "resnet18-4": Task(R18, 4),
     "mobilenet-4": Task(MOBILENET, 4),
     "vit-10": Task(VIT, 10),
+    "ten-classes-4": Task(R18, 4, form=TenClasses),
 }
 """Too slow on two cores to be in the zoo's run, unless they are named."""
 ZOO = [*TASKS, *SEARCHES]
