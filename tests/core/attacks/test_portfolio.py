@@ -128,3 +128,12 @@ def test_the_margin_loss_is_not_left_alone_with_images_far_from_the_boundary(
 def test_photos_of_few_classes_get_the_mixed_loss(attack):
     outcome = attack(images=toy.stripes(120, shape=(128, 128))[0], labels=None, gradients=32, single_class=True)
     assert outcome.result.provenance.plan["loss"] == "mixed"
+
+
+def test_a_margin_share_of_one_is_the_margin_loss(attack, monkeypatch):
+    def delta(loss):
+        return attack(gradients=256, tuning={"loss": loss}).delta
+
+    margin, mixed, start = delta("margin"), delta("mixed"), Objective.__init__
+    monkeypatch.setattr(Objective, "__init__", lambda *given: start(*given[:-1], margin_share=1))
+    assert np.array_equal(delta("mixed"), margin) and not np.array_equal(mixed, margin)

@@ -108,7 +108,7 @@ class GradientAttack:
         objective = (
             Search(sampler.samples, chosen.loss, trial.seed)
             if budget.in_queries
-            else Objective(sampler.samples, chosen.loss, tuning.micro_batch)
+            else Objective(sampler.samples, chosen.loss, tuning.micro_batch, chosen.margin_share)
         )
         schedule = Schedule(chosen, budget, price=len(problem.networks) * (2 if budget.in_queries else 1))
         optimizer = Adam(delta, threat.is_box) if chosen.optimizer == "adam" else SignSGD(threat.is_box)

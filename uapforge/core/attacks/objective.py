@@ -25,8 +25,8 @@ class Objective(Stateful):
 
     STATE = ("energy_gain",)
 
-    def __init__(self, samples: FittingSet, loss: LossName, micro_batch: int | None) -> None:
-        self.samples, self.problem, self.loss = samples, samples.problem, loss
+    def __init__(self, samples: FittingSet, loss: LossName, micro_batch: int | None, margin_share: float = 0) -> None:
+        self.samples, self.problem, self.loss, self.margin_share = samples, samples.problem, loss, margin_share
         self.chunks = batching.Chunks(micro_batch or batching.chunk_size(samples.size, samples.ids.is_cuda))
         graphs = [network.cuda_graph() for network in self.problem.networks]
         self.graph = graphs[0] if all(graphs) else None
@@ -60,6 +60,8 @@ class Objective(Stateful):
             both = samples.outputs_and_energy(problem.networks[model], images)
             outputs, gains = both[:, :-1], both[:, -1] - samples.log_energies[model, ids[rows]]
             losses = goal.loss(self.loss, outputs, clean[model, rows])
+            if self.margin_share and self.loss != "margin":
+                losses = losses.lerp(goal.loss("margin", outputs, clean[model, rows]), self.margin_share)
             (gradient,) = torch.autograd.grad(((losses - feature_weight * gains) * weights[rows]).sum(), leaf)
             problem.cost.on_work()
             margins = goal.margins(outputs.detach(), clean[model, rows])

@@ -149,7 +149,8 @@ def _for_small(problem: Problem, budget: Budget, loss: LossName, gradients: int)
         replace(noise, loss=_from_afar(loss)),
         replace(noise, start="next_pattern"),
     )
-    again = {"step_size": 0.5, "warm_up": 0.5}
+    # The cosine finds the way sooner, and the margin ends higher.
+    again = {"step_size": 0.5, "warm_up": 0.5, "margin_share": 0.85 if loss == "margin" else 0}
     rounds = Round(0.25, 2, again), Round(0.5, 1, again)
     judged_on, pattern_passes = max(32, min(2048, gradients // 12)), max(36, min(2400, gradients // 4))
     plan = Plan(starts, rounds, judged_on, pattern_passes, _from_afar(loss))

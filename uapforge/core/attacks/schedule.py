@@ -57,6 +57,8 @@ class Hyperparameters:
     """The first steps also raise the energy of the pooled features (activation maximisation)."""
     delta_scale: float = 1
     """After the warm-up. Under 1, images that δ only just fools go on teaching it."""
+    margin_share: float = 0
+    """From 0 to 1: how much of the loss the margin loss replaces."""
 
     def draws_like(self, other: "Hyperparameters") -> bool:
         """Whether the two have the same samples."""
