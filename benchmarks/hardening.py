@@ -127,21 +127,21 @@ def run(data, key, with_others):
 
 def table(rows):
     def kind(row):
-        return row["task"], row["method"], row["gradients"] or 0
+        return row["task"], row["method"], row["gradients"] or 0, row["device"]
 
     def change(runs, measure):
         return " → ".join(tasks.mean_and_spread([run[measure][side] for run in runs]) for side in (0, 1))
 
     lines = []
-    for (task, method, gradients), group in itertools.groupby(sorted(rows, key=kind), kind):
+    for (task, method, gradients, device), group in itertools.groupby(sorted(rows, key=kind), kind):
         runs = list(group)
         others = [(rate, name) for run in runs for name, rate in run.get("others", {}).items()]
         line = [f"`{task}`", method, f"{gradients:,}" if gradients else "default", len(runs)]
         line += [change(runs, measure) for measure in ("fooled", "accuracy", "calibration")]
         line += [f"{100 * max(others)[0]:.1f} ({max(others)[1]})" if others else ""]
-        lines.append([*line, f"{statistics.fmean(run['seconds'] for run in runs):.0f}"])
+        lines.append([*line, f"{statistics.fmean(run['seconds'] for run in runs):.0f}", device])
     header = ["Model", "Training", "Gradient images", "Seeds", "Fooled", "Accuracy", "Calibration error"]
-    return tasks.markdown([*header, "Best other attack", "Seconds"], lines)
+    return tasks.markdown([*header, "Best other attack", "Seconds", "Device"], lines)
 
 
 def main():

@@ -92,7 +92,6 @@ def publish(log, references):
 
 def main():
     parser = tasks.parser(__doc__)
-    parser.set_defaults(seeds=5)
     parser.add_argument("--tasks", nargs="*", choices=TASKS, default=ZOO)
     parser.add_argument("--quick", action="store_true", help="eight small tasks and two seeds")
     parser.add_argument(
