@@ -7,7 +7,6 @@ import runpy
 import shutil
 import subprocess
 import sys
-from dataclasses import replace
 from pathlib import Path
 
 import pytest
@@ -47,7 +46,7 @@ def desk(tmp_path_factory, toy_model, cnn):
 def test_the_hardening_page_goes_from_a_failed_gate_to_a_passed_one(cli, cnn, brief_default, monkeypatch):
     """In this process, where a toy can stand for an architecture, and need less training than a real model."""
     monkeypatch.setitem(cifar.ARCHITECTURES, "toy", toy.small_cnn)
-    monkeypatch.setattr(training, "_FOR_SMALL", replace(training._FOR_SMALL, gradients=9600))
+    monkeypatch.setattr(training, "_FOR_SMALL", (9600, *training._FOR_SMALL[1:]))
     images, labels = toy.stripes(1000, contrast=(10, 16))
     toy.write_class_folders(Path("photos"), images, labels)
     toy.write_model(Path("my-model"), network=(model := toy.brittle(cnn)), architecture="toy")

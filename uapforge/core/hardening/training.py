@@ -33,6 +33,9 @@ _LASTING_SCALE = 1.25
 """A large δ that chases a moving model falls well short of one that an attack fits at leisure."""
 _CROP = 128
 _POINTS, _MOST_STEPS_A_POINT = 100, 50
+_FOR_SMALL, _FOR_LARGE = (40_000, 32, 0.011), (4096, 16, 0.004)
+"""Gradient images, batch size and learning rate. A model of photos has usually seen far more than it is hardened on,
+and so is moved less."""
 
 
 @dataclass(frozen=True)
@@ -47,8 +50,7 @@ class Plan:
 
     @classmethod
     def of(cls, shape: Shape, budget: Budget, options: Hardening) -> "Plan":
-        # A model of photos has usually seen far more than it is hardened on, and so is moved less.
-        usual, batch_size, learning_rate = (4096, 16, 0.004) if is_large(shape) else (40_000, 32, 0.011)
+        usual, batch_size, learning_rate = _FOR_LARGE if is_large(shape) else _FOR_SMALL
         gradients = budget.gradients or (None if budget.seconds else usual)
         return cls(gradients, budget.seconds, batch_size, options.learning_rate or learning_rate, options.clean_weight)
 
