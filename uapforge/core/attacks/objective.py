@@ -25,7 +25,7 @@ class Objective(Stateful):
 
     STATE = ("energy_gain",)
 
-    def __init__(self, samples: FittingSet, loss: LossName, micro_batch: int | None, margin_share: float = 0) -> None:
+    def __init__(self, samples: FittingSet, loss: LossName, micro_batch: int | None, margin_share: float) -> None:
         self.samples, self.problem, self.loss, self.margin_share = samples, samples.problem, loss, margin_share
         self.chunks = batching.Chunks(micro_batch or batching.chunk_size(samples.size, samples.ids.is_cuda))
         graphs = [network.cuda_graph() for network in self.problem.networks]
