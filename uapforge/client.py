@@ -256,7 +256,8 @@ def _one_file(kind: AssetKind, path: Path, scratch: Path) -> Path:
         # Here, as NumPy would slow the start of every command.
         from uapforge.files import origins, perturbations
 
-        if perturbations.is_npy(path) and (origin := origins.read(path, delta := perturbations.read(path))):
+        has_room = perturbations.format_of(path) == "safetensors"
+        if not has_room and (origin := origins.read(path, delta := perturbations.read(path))):
             scratch.write_bytes(origins.as_safetensors(delta, origin))
             return scratch
     return path

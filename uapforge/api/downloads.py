@@ -18,6 +18,7 @@ from uapforge.files.perturbations import Delta
 from uapforge.report import pages, plots, summaries
 from uapforge.schemas.fields import Text
 from uapforge.schemas.hardening import HardeningResult
+from uapforge.schemas.patch import Patch
 from uapforge.schemas.results import CurvePoint, Evidence, Origin, Outcome, curve_csv
 
 router = APIRouter(prefix="/v1", tags=["results"], responses=problems(404))
@@ -61,6 +62,8 @@ def download_perturbation(
 ) -> Response:
     """δ as float32 C×H×W on the [0, 1] scale, added before normalisation; `png` stretches it for viewing.
 
+    A patch is its own pixels, C×size×size in [0, 1], and its `png` is exact.
+
     `safetensors` holds δ's origin too, which an .npy has no room for.
 
     A job that has not ended gives its δ so far only with `partial`, so that no pipeline takes it for the last.
@@ -69,9 +72,13 @@ def download_perturbation(
         row = jobs.row_of(connection, caller.project, job_id)
         if row.finished_at is None and not partial:
             raise ConflictError(f"job {job_id} is {row.status}; wait for it, or ask with partial=true")
-        origin = artifacts.origin(connection, job_id) if format == "safetensors" else None
-        delta = _delta(connection, caller.project, job_id)
-    content = origins.as_safetensors(delta, origin) if origin else perturbations.encode(delta, format)
+        origin, delta = artifacts.origin(connection, job_id), _delta(connection, caller.project, job_id)
+    given = Patch(**row.spec["patch"]) if row.spec.get("patch") else None
+    if format == "png":
+        patch = (origin and origin.patch) or given
+        content = origins.patch_png(delta, patch, origin) if patch else perturbations.as_png(delta, None)
+    else:
+        content = perturbations.encode(delta) if format == "npy" else origins.as_safetensors(delta, origin)
     response = file_response(content, format)
     response.headers["Content-Disposition"] = f'attachment; filename="perturbation.{format}"'
     return response

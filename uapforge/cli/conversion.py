@@ -14,7 +14,6 @@ from uapforge.errors import InputError, sample_of
 Arch = Annotated[
     str | None, Option(help="For a checkpoint: resnet18, torchvision/vgg16, cifar_resnet20, my_file.py:Net and so on.")
 ]
-Task = Annotated[str | None, Option(help="single_label says that the outputs are scores of exclusive classes.")]
 Mean = Annotated[str | None, Option(help="As in training: one value, or one a channel with commas.")]
 Std = Annotated[str | None, Option(help="As --mean.")]
 PixelRange = Annotated[int | None, Option(help="The value of white before --mean and --std: 1 (default) or 255.")]

@@ -5,12 +5,12 @@ from collections.abc import Callable
 from pathlib import Path
 
 from uapforge.cli import display
-from uapforge.cli.output_folder import DELTA, MODEL, ORIGIN
+from uapforge.cli.output_folder import DELTA, MODEL, ORIGIN, PATCH
 from uapforge.cli.runner import Runner
 from uapforge.core.callbacks import ProgressCallbacks
 from uapforge.core.inputs import Inputs
 from uapforge.errors import InputError, SetupError
-from uapforge.files import perturbations
+from uapforge.files import origins, perturbations
 from uapforge.files.perturbations import Delta
 from uapforge.local.jobs import harden_local, run_local
 from uapforge.pipelines import sweeps
@@ -37,6 +37,8 @@ class Local(Runner):
             outcome = run_local(spec, callbacks=_Bar(update))
         out.mkdir(parents=True, exist_ok=True)
         (out / DELTA).write_bytes(perturbations.encode(outcome.delta))
+        if patch := outcome.result.patch:
+            (out / PATCH).write_bytes(origins.patch_png(outcome.delta, patch, outcome.origin))
         texts = {
             "result.json": outcome.result.model_dump_json(indent=2),
             "evidence.json": outcome.evidence.model_dump_json(),

@@ -23,6 +23,7 @@ Split = Annotated[str | None, Option(help="Which split of the dataset to read, s
 EvalSplit = Annotated[str | None, Option(help="Which split to score on: of --eval-dataset, or else of --dataset.")]
 ImagesFrom = Annotated[str | None, Option(help="The array or column with the images, if the dataset asks.")]
 LabelsFrom = Annotated[str | None, Option(help="The array, column or folders with the labels, or none, if it asks.")]
+Task = Annotated[str | None, Option(help="What the outputs are: single_label, multi_label or embedding.")]
 Norm = Annotated[str | None, Option(help="linf (default) or l2.")]
 Xi = Annotated[str | None, Option(help="The bound on the [0, 1] scale, such as 10/255 (default).")]
 Gradients = Annotated[int | None, Option(help="Images through a backward pass.")]

@@ -7,8 +7,8 @@ from pathlib import Path
 
 from uapforge.errors import InputError
 
-DELTA, ORIGIN = "perturbation.npy", "origin.json"
-FILES = {DELTA, ORIGIN, "result.json", "curve.csv", "report.html", "evidence.json"}
+DELTA, PATCH, ORIGIN = "perturbation.npy", "perturbation.png", "origin.json"
+FILES = {DELTA, PATCH, ORIGIN, "result.json", "curve.csv", "report.html", "evidence.json"}
 """What a job leaves."""
 MODEL = "model"
 _MODEL_FILES = ("config.json", "model.safetensors", "preprocessor_config.json")
@@ -56,7 +56,7 @@ def clear_all_but_delta(out: Path) -> None:
     from uapforge.files import origins, perturbations  # here, as NumPy would slow the start of every command
 
     try:
-        if origin := origins.read(out / DELTA, perturbations.read(out / DELTA)):
+        if (out / DELTA).is_file() and (origin := origins.read(out / DELTA, perturbations.read(out / DELTA))):
             (out / ORIGIN).write_text(origin.model_dump_json(indent=2), "utf-8")
     finally:
-        clear(out, FILES - {DELTA, ORIGIN})
+        clear(out, FILES - {DELTA, PATCH, ORIGIN})

@@ -21,9 +21,11 @@ def sweep(
     eval_split: options.EvalSplit = None,
     grid: Annotated[list[str] | None, Option(help="A field and its values, as in prior=uniform,entropy.")] = None,
     transfer: Annotated[bool, Option("--transfer", help="Score each model's δ on each other.")] = False,
-    robustness: Annotated[bool, Option("--robustness", help="Run over ξ; repeat --xi to choose the values.")] = False,
+    robustness: Annotated[bool, Option("--robustness", help="Run over ξ, or over a patch's size.")] = False,
+    task: options.Task = None,
     norm: options.Norm = None,
-    xi: Annotated[list[str] | None, Option(help="The bound, such as 10/255.")] = None,
+    xi: Annotated[list[str] | None, Option(help="The bound, such as 10/255; repeat it for more.")] = None,
+    patch_size: Annotated[list[float] | None, Option(help="In pixels, or a share of the area; repeat it.")] = None,
     seeds: Annotated[int | None, Option(help="Runs of each cell; 3 by default.", min=1, max=100)] = None,
     budget_gradients: options.Gradients = None,
     file: Annotated[Path | None, Option(help="A sweep request in JSON or YAML; options override it.")] = None,
@@ -43,9 +45,10 @@ def sweep(
     else:
         request = options.read_mapping(file)
         form = "transfer" if transfer else "robustness" if robustness else request.get("form", "grid")
-        given = {
+        given: dict[str, object] = {
             "dataset": dataset,
             "eval_dataset": eval_dataset,
+            "task": task,
             "norm": norm,
             "budget.gradients": budget_gradients,
         }
@@ -53,9 +56,14 @@ def sweep(
             f"grid.{key}": options.parse_value(f"[{text}]", key)
             for key, _, text in (g.partition("=") for g in grid or ())
         }
-        for field, values, own_form in (("model", model, "transfer"), ("xi", xi, "robustness")):
+        sizes = [int(size) if size.is_integer() else size for size in patch_size or ()]
+        for field, values, own_form, listed in (
+            ("model", model, "transfer", "models"),
+            ("xi", xi, "robustness", "xis"),
+            ("patch.size", sizes, "robustness", "sizes"),
+        ):
             if values and (form == own_form or len(values) > 1):
-                axes[f"{field}s" if form == own_form else f"grid.{field}"] = values
+                axes[listed if form == own_form else f"grid.{field}"] = values
             elif values:
                 given[field] = values[0]
         spec = options.with_choices(options.with_fields(request.get("spec") or {}, given, fields), context.params)

@@ -7,7 +7,7 @@ from pathlib import Path
 from typing import Any
 
 from uapforge.cli import display
-from uapforge.cli.output_folder import FILES, MODEL
+from uapforge.cli.output_folder import FILES, MODEL, PATCH
 from uapforge.cli.runner import Runner
 from uapforge.client import Client
 from uapforge.datasets.choices import path_and_choices
@@ -82,7 +82,8 @@ class Remote(Runner):
         if not job.ended:
             raise ConflictError(f"job {job.id} is {job.status}; wait for it with `uapforge jobs watch {job.id}`")
         out.mkdir(parents=True, exist_ok=True)
-        for name in FILES - {"result.json"}:
+        is_patch = job.result.patch if isinstance(job.result, Result) else job.spec.get("patch")
+        for name in FILES - {"result.json", *([] if is_patch else [PATCH])}:
             with contextlib.suppress(ConflictError):
                 (out / name).write_bytes(self.client.download(job.id, *name.split(".")))
         if job.result:

@@ -6,10 +6,10 @@ from typing import Annotated, Any
 from typer import Argument, Context, Option
 
 from uapforge.cli import display, options, output_folder
-from uapforge.errors import parsed
+from uapforge.errors import InputError, parsed
 
 _ResizeDelta = Annotated[bool, Option("--resize-perturbation", help="Resize a δ of another size.")]
-_Target = Annotated[str | None, Option(help="A class to push toward, by index or name.")]
+_Target = Annotated[str | None, Option(help="A class or tag to push toward, by index or name.")]
 
 
 def run(
@@ -22,6 +22,7 @@ def run(
     images_from: options.ImagesFrom = None,
     labels_from: options.LabelsFrom = None,
     eval_split: options.EvalSplit = None,
+    task: options.Task = None,
     norm: options.Norm = None,
     xi: options.Xi = None,
     prior: Annotated[str | None, Option(help="How batches are drawn, such as uniform or history.")] = None,
@@ -40,7 +41,7 @@ def run(
 ) -> None:
     """Fit δ and score it: here, or with --url on a server."""
     given = {"model": model, "dataset": dataset, "eval_dataset": eval_dataset, "norm": norm, "xi": xi}
-    given |= {"prior": prior, "recipe": recipe}
+    given |= {"prior": prior, "recipe": recipe, "task": task}
     more = {
         "seed": seed,
         "min_psnr": min_psnr,
@@ -56,12 +57,13 @@ def run(
 def evaluate(
     context: Context,
     out: options.Out,
-    perturbation: Annotated[str, Option(help="An .npy or safetensors file, a registered name, or a job's id.")],
+    perturbation: Annotated[str, Option(help="An .npy, safetensors or PNG file, a registered name, or a job's id.")],
     model: options.Model = None,
     dataset: options.Dataset = None,
     split: options.Split = None,
     images_from: options.ImagesFrom = None,
     labels_from: options.LabelsFrom = None,
+    task: options.Task = None,
     target: _Target = None,
     jpeg_quality: Annotated[int | None, Option(help="Compress each image first.")] = None,
     resize: Annotated[float | None, Option(help="Scale each image by this factor, and back.")] = None,
@@ -79,31 +81,41 @@ def evaluate(
         "processing.resize": resize,
         "processing.bit_depth": bit_depth,
     }
-    values = given | processing | {"resize_perturbation": resize_perturbation}
+    values = given | processing | {"resize_perturbation": resize_perturbation, "task": task}
     values = options.with_fields(options.read_mapping(spec_file), values, fields)
     _run(options.with_choices(values, context.params), out, url, as_json)
 
 
 def apply(
     images: Annotated[Path, Argument(help="A folder of images.", exists=True, file_okay=False)],
-    perturbation: Annotated[Path, Option(help="An .npy or safetensors file.", exists=True, dir_okay=False)],
+    perturbation: Annotated[Path, Option(help="An .npy, safetensors or PNG file.", exists=True, dir_okay=False)],
     out: options.Out,
     model: Annotated[
         str | None, Option(help="Resize and crop each image as this model folder or hub model does.")
     ] = None,
     resize_perturbation: _ResizeDelta = False,
+    fields: Annotated[list[str] | None, Option("--set", help="How a patch lands, as in patch.place=top_left.")] = None,
+    seed: Annotated[int, Option(help="Seeds a patch's placements.", min=0)] = 0,
     as_json: options.Json = False,
 ) -> None:
     """Write perturbed copies of a folder of images, as PNG."""
-    from uapforge.files import perturbations
+    from uapforge.core.threats.stored import patch_of
+    from uapforge.files import origins, perturbations
     from uapforge.local.apply import apply_to_folder
+    from uapforge.schemas.patch import Patch
 
+    if others := (given := options.with_fields({}, {}, fields)).keys() - {"patch"}:
+        raise InputError(f"--set takes only the fields of patch here, and not {min(others)}")
+    delta = perturbations.read(perturbation)
+    patch = patch_of(
+        parsed(Patch, given["patch"], "patch") if given else None, delta, origins.read(perturbation, delta)
+    )
     transform = None
     if model:
         from uapforge.local.jobs import load_local_model
 
         transform = load_local_model(model).transform
-    written, skipped = apply_to_folder(images, out, perturbations.read(perturbation), transform, resize_perturbation)
+    written, skipped = apply_to_folder(images, out, delta, transform, resize_perturbation, patch, seed)
     for entry in skipped:
         display.note(f"not written: {entry.name} ({entry.reason})")
     if as_json:
@@ -122,7 +134,9 @@ def _run(values: dict[str, Any], out: Path, url: str | None, as_json: bool) -> N
     spec = parsed(JobSpec, values)
     spec.check_is_attack()
     inputs = {Path(name).resolve() for _, _, name in spec.references()}
-    if (delta := out / output_folder.DELTA).is_file() and delta.resolve() in inputs:
+    if any(
+        file.is_file() and file.resolve() in inputs for file in (out / output_folder.DELTA, out / output_folder.PATCH)
+    ):
         output_folder.clear_all_but_delta(out)
     else:
         output_folder.clear(out)

@@ -2,7 +2,7 @@
 
 A job looks for one small δ that changes a model's answer on most images, and measures how many. It has three parts:
 
-- the threat says how δ enters an image and how large it may be, such as "added, within ξ = 10/255 in L∞";
+- the threat says how δ enters an image and how large it may be, such as "added, within ξ = 10/255 in L∞", or "a patch";
 - the task says what a model's answer is, and when it counts as fooled;
 - the attack fits δ on some of the images, with a fast copy of the model and a budget of gradients or seconds.
 
@@ -48,8 +48,8 @@ def run_job(
         callbacks.phase("loading")  # choose the task, threat and attack, and set the images to score apart
         prepare_memory()
         parts = make_parts(spec, load(), cache, device)
-    run = partial(_attack_and_score, spec, parts, cache, callbacks, checkpoint, time.perf_counter() - began)
-    return cached_outcome(spec, parts, cache, callbacks, run) if spec.reuse else run()
+    run = partial(_attack_and_score, parts.spec, parts, cache, callbacks, checkpoint, time.perf_counter() - began)
+    return cached_outcome(parts.spec, parts, cache, callbacks, run) if spec.reuse else run()
 
 
 def _attack_and_score(
@@ -64,13 +64,13 @@ def _attack_and_score(
     delta, origin, report, fallbacks, differentiable = parts.stored, parts.split.origin, None, {}, None
     if parts.attack:  # or else the job only scores a stored δ
         problem = problem_of(spec, parts, findings, cost)
-        callbacks.fitting(origin := origin_of(parts, spec.processing))  # a cancelled job keeps its δ so far
+        callbacks.fitting(origin := origin_of(parts))  # a cancelled job keeps its δ so far
         with fast_float32():
             report = parts.attack.run(problem, callbacks, checkpoint)  # attacks/descent.py is its loop
         delta, origin, fallbacks = report.delta, origin.model_copy(update={"finished": True}), problem.fallbacks()
         differentiable = None if report.gradients_from == "search" else problem.networks[0].unpacked()
         del problem  # and with it the packed weights, whose memory scoring can use
-    if delta is None or not delta.any():
+    if delta is None or not (delta.any() or spec.patch):
         raise SetupError("δ came out as zero on the 8-bit grid; raise the budget or xi, or lower min_psnr")
     spent = cost.snapshot()
 

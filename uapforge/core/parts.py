@@ -12,11 +12,15 @@ from uapforge.core.attacks.gradient import GradientAttack
 from uapforge.core.evaluation import synthetic
 from uapforge.core.evaluation.split import Split, SplitRule, split
 from uapforge.core.inputs import Inputs, StoredDelta
+from uapforge.core.models.backbones import backbone_of
 from uapforge.core.models.classifier import Classifier
-from uapforge.core.tasks.single_label.task import SingleLabel, class_index
+from uapforge.core.tasks.embedding.task import Embedding
+from uapforge.core.tasks.multi_label.task import MultiLabel, thresholds_of
+from uapforge.core.tasks.single_label.task import SingleLabel
 from uapforge.core.tasks.task import Task
-from uapforge.core.threats import eight_bit
 from uapforge.core.threats.additive import Additive
+from uapforge.core.threats.patch import Pasted
+from uapforge.core.threats.stored import delta_shape, fitted_to, patch_of
 from uapforge.core.threats.threat import Shape, Threat
 from uapforge.datasets.decoded import Decoded
 from uapforge.errors import InputError
@@ -24,10 +28,13 @@ from uapforge.files.cache import Cache
 from uapforge.files.perturbations import Delta, levels_of
 from uapforge.schemas.options import Budget
 from uapforge.schemas.spec import JobSpec
+from uapforge.schemas.tasks import TaskName
 
 
 @dataclass(frozen=True)
 class Parts:
+    spec: JobSpec
+    """With the patch that a stored δ turns out to be, and its size in pixels."""
     inputs: Inputs
     tasks: list[Task]
     """One for each attacked model. The first is the job's subject."""
@@ -45,10 +52,14 @@ class Parts:
 
 
 def make_parts(spec: JobSpec, inputs: Inputs, cache: Cache, device: torch.device) -> Parts:
-    attacked = _attacked_models(spec, inputs)
+    task = _task_name(spec, inputs.models[spec.model])
+    if task == "embedding":
+        inputs = replace(inputs, models={name: backbone_of(model) for name, model in inputs.models.items()})
+    attacked = _attacked_models(spec, inputs, task)
     for model in inputs.models.values():
         model.to(device)
     shape = attacked[0].shape
+    spec = _with_patch(spec, inputs, shape)
     tasks, stored, attack = tasks_of(spec, attacked), _stored(spec, inputs, shape), _attack(spec, shape)
     wanted = attack.images_wanted(shape, device.type == "cuda") if attack else (0, 0)
     images = split_of(spec, inputs, cache, wanted, stored)
@@ -56,23 +67,57 @@ def make_parts(spec: JobSpec, inputs: Inputs, cache: Cache, device: torch.device
     images.scored.images.prepare(images.scored.rows[:32])  # for preflight, whose time counts
     fitting, validation = images.fitting.pixels(device), images.validation.pixels(device)
     delta = stored.delta if stored else None
-    stand_in = replace(tasks[0], model=inputs.models[spec.fit_on]) if spec.fit_on else None
-    return Parts(inputs, [*tasks], stand_in, threat_of(spec, shape, delta), attack, delta, images, fitting, validation)
+    stand_in = tasks_of(spec, [attacked[0], inputs.models[spec.fit_on]])[1] if spec.fit_on else None
+    threat = threat_of(spec, shape, delta)
+    return Parts(spec, inputs, tasks, stand_in, threat, attack, delta, images, fitting, validation)
 
 
 def default_gradients(spec: JobSpec, shape: Shape) -> int:
-    return recipes.default_gradients(shape, slow=spec.target is not None or spec.min_psnr is not None)
+    return recipes.default_gradients(shape, slow=not spec.patch and (spec.target is not None or bool(spec.min_psnr)))
 
 
-def tasks_of(spec: JobSpec, attacked: list[Classifier]) -> list[SingleLabel]:
-    target = None if spec.target is None else class_index(attacked[0], spec.target)
-    return [SingleLabel(model, target, bool(spec.task), spec.single_class, spec.ignore_labels) for model in attacked]
+def tasks_of(spec: JobSpec, attacked: list[Classifier]) -> list[Task]:
+    """The first model says what the task is, unless the spec does."""
+    task, threshold, checks = _task_name(spec, attacked[0]), spec.threshold, (spec.single_class, spec.ignore_labels)
+    given = {
+        "target": spec.target is not None and task == "embedding",
+        "target_present": not spec.target_present and task != "multi_label",
+        "threshold": threshold is not None and task == "single_label",
+        "prior": task != "single_label" and (spec.prior.type == "boundary" or spec.prior.subset),
+    }
+    if field := next((name for name, is_idle in given.items() if is_idle), None):
+        what = "the boundary prior or prior.subset" if field == "prior" else field
+        raise InputError(f"{what} does not apply to the task {task}; remove it, or set task", field)
+    if task == "embedding":
+        if isinstance(threshold, tuple | dict):
+            raise InputError("for embeddings, give one number: the least cosine of a match", "threshold")
+        return [Embedding(model, threshold, *checks) for model in attacked]
+    target = None if spec.target is None else attacked[0].class_index(spec.target, "target")
+    if task == "multi_label":
+        thresholds = thresholds_of(attacked[0], threshold)
+        return [MultiLabel(model, thresholds, target, spec.target_present, *checks) for model in attacked]
+    return [SingleLabel(model, target, bool(spec.task), *checks) for model in attacked]
+
+
+def _task_name(spec: JobSpec, subject: Classifier) -> TaskName:
+    return spec.task or subject.task or "single_label"
 
 
 def threat_of(spec: JobSpec, shape: Shape, stored: Delta | None) -> Threat:
+    if spec.patch:
+        return Pasted(delta_shape(spec.patch, shape), spec.patch, shape[1] * shape[2], spec.split_seed)
     if spec.perturbation and stored is not None:
         return Additive.enclosing(stored, spec.norm)
     return Additive.within(shape, spec.norm, spec.xi, spec.min_psnr)
+
+
+def _with_patch(spec: JobSpec, inputs: Inputs, shape: Shape) -> JobSpec:
+    stored = inputs.perturbations.get(spec.perturbation or spec.start_from or "")
+    if not (patch := patch_of(spec.patch, stored.delta, stored.origin) if stored else spec.patch):
+        return spec
+    if spec.start_from and not spec.patch:
+        raise InputError(f"{spec.start_from} is a patch; to go on from it, set patch.size to {patch.size}", "patch")
+    return spec.model_copy(update={"patch": patch.model_copy(update={"size": delta_shape(patch, shape)[1]})})
 
 
 def _attack(spec: JobSpec, shape: Shape) -> Attack | None:
@@ -92,14 +137,19 @@ def _attack(spec: JobSpec, shape: Shape) -> Attack | None:
     )
 
 
-def _attacked_models(spec: JobSpec, inputs: Inputs) -> list[Classifier]:
+def _attacked_models(spec: JobSpec, inputs: Inputs, task: TaskName) -> list[Classifier]:
     """Once all of the job's models are known to suit each other."""
     attacked = [inputs.models[name] for name in (spec.model, *spec.extra_models)]
     model = attacked[0]
     for name, other in inputs.models.items():
-        if not spec.task:
-            other.check_task_is_supported()
-        only_ranks = other not in attacked and name != spec.fit_on
+        if not spec.task and other.task not in (None, task):
+            raise InputError(f"{other.name} is a model of the task {other.task}, and {model.name} is not", "task")
+        only_ranks = other not in attacked and name != spec.fit_on and task == "single_label"
+        if task == "embedding" and other is not model:
+            raise InputError(
+                f"the embeddings of {other.name} cannot be compared with those of {model.name}; fit δ on one model, "
+                "and evaluate it on the other"
+            )
         if other.shape != model.shape or not (only_ranks or other.classes.count == model.classes.count):
             raise InputError(
                 f"{other.name} takes {other.shape} and has {other.classes.count} classes, but {model.name} "
@@ -112,7 +162,7 @@ def _stored(spec: JobSpec, inputs: Inputs, shape: Shape) -> StoredDelta | None:
     """As an 8-bit image of that shape would take it."""
     if not (name := spec.perturbation or spec.start_from):
         return None
-    delta = eight_bit.fitted_to(inputs.perturbations[name].delta, shape, spec.resize_perturbation)
+    delta = fitted_to(inputs.perturbations[name].delta, spec.patch, shape, spec.resize_perturbation)
     return replace(inputs.perturbations[name], delta=(levels_of(delta) / 255).astype(np.float32))
 
 

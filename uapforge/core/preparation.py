@@ -49,8 +49,8 @@ def problem_of(spec: JobSpec, parts: Parts, findings: Findings, cost: CostCounte
     elif parts.stand_in:
         name = networks[checked.index(None)].name
         raise SetupError(f"{name} has no usable gradients; leave fit_on out, and the job searches without any")
-    # The losses need the temperature of the outputs that they will see.
-    differs = parts.stand_in or networks[0].straight_through
+    # The losses need the temperature of the outputs that they will see, and a gallery may not be of scored images.
+    sample = tasks[0].goal_sample or 32 * bool(parts.stand_in or networks[0].straight_through)
     return Problem(
         networks=processed(networks),
         subjects=processed(subjects),
@@ -58,7 +58,7 @@ def problem_of(spec: JobSpec, parts: Parts, findings: Findings, cost: CostCounte
         draws=_DRAWS if findings.varies else 1,
         prior_networks=processed([fast(parts.inputs.models[name]) for name in spec.prior.models]),
         output_count=parts.tasks[0].model.classes.count,
-        goal=tasks[0].goal(batching.forward(networks[0], parts.fitting[:32], cost)) if differs else findings.goal,
+        goal=tasks[0].goal(batching.forward(networks[0], parts.fitting[:sample], cost)) if sample else findings.goal,
         threat=parts.threat,
         images=parts.fitting,
         validation=parts.validation,

@@ -10,17 +10,17 @@ from uapforge.core.parts import Parts, default_gradients
 from uapforge.core.runtime.devices import device_name
 from uapforge.files import origins
 from uapforge.files.perturbations import Delta
-from uapforge.schemas.options import Processing
 from uapforge.schemas.results import Origin, Provenance
 from uapforge.schemas.spec import JobSpec
 
 
-def origin_of(parts: Parts, processing: Processing) -> Origin:
+def origin_of(parts: Parts) -> Origin:
     """Of the δ that this job fits, until it has finished. It includes that of any δ that it starts from."""
     split, earlier = parts.split, parts.split.origin
     return Origin(
         models={task.model.name: task.model.sha256 for task in parts.tasks},
-        processing=processing,
+        processing=parts.spec.processing,
+        patch=parts.spec.patch,
         finished=False,
         images=origins.with_images(earlier, np.concatenate([split.fitting.digests, split.validation.digests])),
         all_images=parts.stored is None or bool(earlier and earlier.all_images),

@@ -9,6 +9,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from uapforge.datasets.readers.image_files import LONE_FOLDER
+from uapforge.datasets.tags import Tags
 from uapforge.errors import InputError, sample_of
 
 _Pair = tuple[str | None, int | None]
@@ -73,22 +74,47 @@ class Classes:
 
     def match(self, labels: Sequence[str | None], indices: Sequence[int | None]) -> NDArray[np.int64] | None:
         """The model's index for each label, or None for an unlabelled dataset."""
-        pairs = set(zip(labels, indices, strict=True))
-        if pairs == {(None, None)}:
+        if not (pairs := _single(labels, indices)):
             return None
-        if (None, None) in pairs:
-            raise InputError("only some images have a label; label all, or set ignore_labels")
         if (labels[0] or "").startswith(LONE_FOLDER):
             lone = self.find(str(labels[0]).removeprefix(LONE_FOLDER))
             return None if lone is None else np.full(len(labels), lone)
+        found = self._matched(pairs, "classes", "Use its names or indices from 0")
+        return np.array([found[pair] for pair in zip(labels, indices, strict=True)])
+
+    def match_tags(self, labels: Sequence[str | None], indices: Sequence[int | None]) -> NDArray[np.bool_] | None:
+        """N×K, in the model's order; or None for an unlabelled dataset."""
+        if not (pairs := _distinct(labels, indices)) or (labels[0] or "").startswith(LONE_FOLDER):
+            return None
+        remedy = f"Give N×{self.count} zeros and ones, or each image's tags by name or index"
+        tags = {pair: self._tags_in(*pair, remedy) for pair in pairs}
+        found = self._matched({tag for own in tags.values() for tag in own}, "tags", remedy)
+        flags = np.zeros((len(labels), self.count), np.bool_)
+        for row, pair in enumerate(zip(labels, indices, strict=True)):
+            flags[row, [found[tag] for tag in tags[pair]]] = True
+        return flags
+
+    def _tags_in(self, label: str | None, index: int | None, remedy: str) -> list[_Pair]:
+        if tags := Tags.of_label(label):
+            if tags.columns not in (None, self.count):
+                wrong = f"the labels have {tags.columns} columns, but the model has {self.count} tags"
+                raise InputError(f"{wrong}. {remedy}, or set ignore_labels")
+            # A column's position stands in for its name only if the model has no names to compare.
+            return [(name, None if name and self.names else position) for name, position in tags.pairs()]
+        if label is None or index is not None or self._named(label, None) is not None:
+            return [(label, index)]
+        words = re.split(r"[,;|]" if re.search(r"[,;|]", label) else r"\s", label.strip("[]"))
+        return [(name, None) for word in words if (name := word.strip(" '\""))]
+
+    def _matched(self, pairs: set[_Pair], kind: str, remedy: str) -> dict[_Pair, int]:
         found = self._reading(pairs)
         if unknown := sorted(repr(i if label is None else label) for (label, i), to in found.items() if to is None):
             known = f"are {sample_of(map(self.name, range(self.count)))}" if self.names else "have no names"
             raise InputError(
-                f"the labels {sample_of(unknown)} match none of the model's {self.count} classes, which "
-                f"{known}. Use its names or indices from 0, give the model its class names, or set ignore_labels"
+                f"the labels {sample_of(unknown)} match none of the model's {self.count} {kind}, which "
+                f"{known}. {remedy}, give the model its class names, or set ignore_labels"
             )
-        return np.array([found[pair] for pair in zip(labels, indices, strict=True)])
+        return {pair: index for pair, index in found.items() if index is not None}
 
     def _reading(self, pairs: set[_Pair]) -> dict[_Pair, int | None]:
         """All as names, if all are. Numbers stand in for the rest, unless that would read them in two ways."""
@@ -100,3 +126,28 @@ class Classes:
             return {pair: numbered[pair] if named[pair] is None else named[pair] for pair in pairs}
         numerals = all(self._numbered(label, None) is not None for label, _ in pairs)
         return numbered if numerals else named
+
+
+def numbered_alike(labels: Sequence[str | None], indices: Sequence[int | None]) -> NDArray[np.int64] | None:
+    """One number for each label, where only their equality matters; or None for an unlabelled dataset."""
+    if not _single(labels, indices) or (labels[0] or "").startswith(LONE_FOLDER):
+        return None
+    texts = [str(index) if label is None else _folded(label) for label, index in zip(labels, indices, strict=True)]
+    return np.unique(texts, return_inverse=True)[1]
+
+
+def _distinct(labels: Sequence[str | None], indices: Sequence[int | None]) -> set[_Pair]:
+    """Empty for an unlabelled dataset."""
+    if (None, None) in (pairs := set(zip(labels, indices, strict=True))) and len(pairs) > 1:
+        raise InputError("only some images have a label; label all, or set ignore_labels")
+    return pairs - {(None, None)}
+
+
+def _single(labels: Sequence[str | None], indices: Sequence[int | None]) -> set[_Pair]:
+    pairs = _distinct(labels, indices)
+    if any(Tags.of_label(label) for label, _ in pairs):
+        raise InputError(
+            "the labels give an image any number of tags, and not one class. For a multi-label model, set task "
+            "(--task) to multi_label; or else give one class an image, or set ignore_labels"
+        )
+    return pairs

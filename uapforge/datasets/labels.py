@@ -5,6 +5,7 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Any
 
+from uapforge.datasets import tags
 from uapforge.datasets.account import Account
 from uapforge.datasets.items import Item, Skipped
 from uapforge.datasets.splits import plain, without_split
@@ -44,8 +45,9 @@ def of_column(name: str, values: Sequence[Any], is_class: bool = False) -> Label
     rank = 0 if plain(name) in _DOCUMENTED else 1 if says_labels(name) else LIKELY + (not sure)
     labels = [int(v) if isinstance(v, bool) or (isinstance(v, float) and v.is_integer()) else v for v in values]
     if odd := [value for value in labels if not isinstance(value, Label)][:1]:
-        fault = f"{name!r} must hold one class an image, not {odd[0]!r:.60}"
-        fault += "; multi-label data is not supported" * isinstance(odd[0], list)
+        if all(isinstance(value, list | None) for value in values) and (listed := tags.of_lists(values)):
+            return Labelling(name, listed, rank, sure)
+        fault = f"{name!r} must hold one class or a list of tags for each image, not {odd[0]!r:.60}"
         return Labelling(name, [], rank, sure, fault)
     return Labelling(name, labels, rank, sure)
 

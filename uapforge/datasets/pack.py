@@ -26,6 +26,7 @@ from uapforge.datasets.choices import Choices
 from uapforge.datasets.items import Item, Skipped
 from uapforge.datasets.readers.image_files import LONE_FOLDER
 from uapforge.datasets.readers.sources import read_source
+from uapforge.datasets.tags import Tags
 from uapforge.errors import InputError, printable, sample_of
 
 FORMAT = "dataset 2"
@@ -167,6 +168,8 @@ class Dataset:
         found = {index if label is None else label for label, index in zip(self.labels, self.indices, strict=True)}
         classes = [each for each in found if each is not None and not str(each).startswith(LONE_FOLDER)]
         summary: dict[str, Any] = {"images": len(self), "classes": len(classes) or None, "repeats": self.repeats}
+        if tagged := [tags for each in classes if (tags := Tags.of_label(str(each)))]:
+            summary["classes"] = tagged[0].columns or len({pair for tags in tagged for pair in tags.pairs()})
         summary |= {option: printable(value) for option, value in self.understood.items()}
         for key, entries in (("skipped", self.skipped), ("unused", self.unused)):
             summary[f"{key}_count"] = len(entries)

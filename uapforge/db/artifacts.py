@@ -40,7 +40,7 @@ def origin(connection: Connection, job_id: str) -> Origin | None:
         return None
     if data := get(connection, job_id, "result"):
         return origins.of_result(Result.model_validate_json(data))
-    return Origin(models={spec["model"]: ""}, processing=spec["processing"], finished=False)
+    return Origin(models={spec["model"]: ""}, processing=spec["processing"], finished=False, patch=spec.get("patch"))
 
 
 def perturbation(connection: Connection, job_id: str) -> bytes | None:

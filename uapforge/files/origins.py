@@ -1,4 +1,4 @@
-"""Where a δ came from, kept with it: beside an .npy, inside a safetensors file, or with its job."""
+"""Where a δ came from, kept with it: beside an .npy, inside a safetensors or PNG file, or with its job."""
 
 import base64
 import hashlib
@@ -6,16 +6,17 @@ import json
 from pathlib import Path
 
 import numpy as np
-import safetensors
+import safetensors.numpy
 from numpy.typing import NDArray
 from pydantic import BaseModel
 
 from uapforge.files import perturbations
-from uapforge.files.perturbations import Delta
+from uapforge.files.perturbations import ORIGIN_KEY, Delta
+from uapforge.schemas.options import Processing
+from uapforge.schemas.patch import Patch
 from uapforge.schemas.results import Origin, Result
 
 FILE = "origin.json"
-_KEY = "uapforge.origin"
 Digests = NDArray[np.bytes_]
 """Of images' pixels, as a packed dataset has them."""
 
@@ -53,6 +54,7 @@ def of_result(result: Result) -> Origin | None:
         models={name: hashes[f"model {name}"] for name in (spec["model"], *spec["extra_models"])},
         processing=spec["processing"],
         finished=True,
+        patch=spec.get("patch"),
         all_images=spec["data_free"] and not spec["start_from"],
         held_out=None if spec["start_from"] else hashes["scored"],
         delta=hashes["delta"],
@@ -61,15 +63,14 @@ def of_result(result: Result) -> Origin | None:
 
 def read(path: Path, delta: Delta) -> Origin | None:
     """Of `delta`, which is in `path`. What lies beside it counts only if it is about that very δ."""
-    found: Origin | None = None
-    if not perturbations.is_npy(path):
-        with safetensors.safe_open(path, "np") as file:
-            found = _if_ours(Origin, (file.metadata() or {}).get(_KEY, ""))
-    elif (beside := path.with_name(FILE)).is_file():
-        found = _if_ours(Origin, beside.read_bytes())
-    elif (beside := path.with_name("result.json")).is_file() and (result := _if_ours(Result, beside.read_bytes())):
-        found = of_result(result)
-    return found if found and found.delta == sha256_of(delta) else None
+    kind, candidates = perturbations.format_of(path), list[Origin | None]()
+    if kind != "safetensors" and (beside := path.with_name(FILE)).is_file():
+        candidates.append(_if_ours(Origin, beside.read_bytes()))
+    elif kind == "npy" and (beside := path.with_name("result.json")).is_file():
+        candidates.append(of_result(result) if (result := _if_ours(Result, beside.read_bytes())) else None)
+    if kind != "npy":
+        candidates.append(_if_ours(Origin, perturbations.notes_in(path).get(ORIGIN_KEY, "")))
+    return next((found for found in candidates if found and found.delta == sha256_of(delta)), None)
 
 
 def _if_ours[Model: BaseModel](kind: type[Model], text: str | bytes) -> Model | None:
@@ -86,5 +87,11 @@ def bound_to(origin: Origin, delta: Delta) -> Origin:
 
 def as_safetensors(delta: Delta, origin: Origin | None) -> bytes:
     """One file that holds both."""
-    notes = {_KEY: bound_to(origin, delta).model_dump_json()} if origin else None
-    return perturbations.encode(delta, "safetensors", notes)
+    notes = {ORIGIN_KEY: bound_to(origin, delta).model_dump_json()} if origin else None
+    return safetensors.numpy.save({"delta": np.ascontiguousarray(delta)}, notes)
+
+
+def patch_png(delta: Delta, patch: Patch, origin: Origin | None) -> bytes:
+    """It is made to be passed around, so it says how it is placed, and names no model or image."""
+    known = Origin(models={}, processing=Processing(), finished=origin.finished if origin else True, patch=patch)
+    return perturbations.as_png(delta, patch, {ORIGIN_KEY: bound_to(known, delta).model_dump_json()})

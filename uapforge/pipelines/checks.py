@@ -64,7 +64,8 @@ class Check(Record):
 
 def subject_of(result: Result) -> str:
     spec = result.provenance.spec
-    return f"{'fooled' if spec['target'] is None else 'sent to the target'} {shown_threat(spec)}"
+    among = f" among {found.gallery:,} images" if (found := result.retrieval) and found.threshold is None else ""
+    return f"{'fooled' if spec['target'] is None else 'sent to the target'}{among} {shown_threat(spec)}"
 
 
 def measures_of(result: Result) -> list[tuple[float, int]]:

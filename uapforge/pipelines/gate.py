@@ -136,7 +136,7 @@ def _limits(policy: Policy, results: list[Result], attacks: Attacks, confidence:
         if getattr(results[0], name) is None:
             checks.append(Check(name=f"min_{name}", verdict="inconclusive", reason="the images have no labels"))
             continue
-        lowest = min((getattr(result, name), result.images) for result in results)
+        lowest = min((getattr(result, name), result.accuracy_images or result.images) for result in results)
         subject = f"right {shown_threat(results[0].provenance.spec, with_bound=attacked)}".strip()
         checks.append(check(f"min_{name}", lowest, -1, subject, attacked))
     return checks

@@ -22,7 +22,9 @@ def _traits(result: Result) -> dict[str, Any]:
     tuning = {key: value for key, value in spec["tuning"].items() if key not in ("micro_batch", "update_on_cpu")}
     return {name: spec[name] for name in _COMPARED} | {
         "tuning": tuning,
-        "fit_on": spec.get("fit_on"),
+        **{name: spec.get(name) for name in ("fit_on", "patch", "threshold")},
+        "target_present": spec.get("target_present", True),
+        "task": result.task,
         "budget": (provenance.plan.get("gradients"), provenance.plan.get("queries"), spec["budget"]["seconds"]),
         "the recipe's version": provenance.recipe_version,
         "the fitting images": (provenance.hashes.get(f"dataset {spec['dataset']}"), spec["validate_every"]),

@@ -14,12 +14,15 @@ from uapforge import limits
 from uapforge.errors import InputError, parsed
 from uapforge.schemas.bodies import ENDED, Headline, Status
 from uapforge.schemas.fields import Reference, Seed, Share, Strict, Text, Xi, shown_xi
+from uapforge.schemas.patch import PatchSize, shown_size
 from uapforge.schemas.results import CurvePoint, Record, ScoredOn
 from uapforge.schemas.spec import JobSpec, with_field
 from uapforge.schemas.tasks import ceiling
 
 _GRADIENTS = 4096
 _LEVELS = (1, 2, 4, 6, 8, 12, 16)
+_AREAS = (0.01, 0.02, 0.05, 0.1, 0.2)
+SIZE = "patch.size"
 _ONLY_FOR_FITTING = (
     "xi",
     "norm",
@@ -40,13 +43,15 @@ class SweepSpec(Strict):
     spec: dict[str, Any]
     """The job spec's common fields. The budget is 4,096 gradient images unless it is given."""
     form: Literal["grid", "transfer", "robustness"] = "grid"
-    """`transfer` scores each model's δ on each other; `robustness` runs over `xis`."""
+    """`transfer` scores each model's δ on each other; `robustness` runs over `xis`, or a patch's `sizes`."""
     grid: Annotated[dict[Text, Annotated[list[Any], Field(min_length=1)]], Field(max_length=8)] = {}
     """Values for spec fields, such as `prior` or `prior.topk_ratio`. Every combination runs."""
     models: Annotated[tuple[Reference, ...], Field(max_length=16)] = ()
     """For `transfer`."""
     xis: Annotated[tuple[Xi, ...], Field(max_length=64)] = ()
     """For `robustness`. Under `linf`, 1, 2, 4, 6, 8, 12 and 16 over 255 unless given."""
+    sizes: Annotated[tuple[PatchSize, ...], Field(max_length=64)] = ()
+    """For `robustness` against a patch, as `patch.size`. 1, 2, 5, 10 and 20% of the area unless given."""
     seeds: Annotated[tuple[Seed, ...], Field(min_length=1, max_length=100)] = (0, 1, 2)
     """Each cell runs once with each."""
     reach: Share = 0.5
@@ -59,6 +64,11 @@ class SweepSpec(Strict):
         except (ValueError, TypeError):
             raise ValueError("spec and grid must be plain JSON, without NaN or lone surrogates") from None
         return self
+
+    @property
+    def bound(self) -> str:
+        """The field that `robustness` runs over."""
+        return SIZE if self.sizes or self.spec.get("patch") is not None else "xi"
 
 
 @dataclass(frozen=True)
@@ -104,7 +114,7 @@ class Cell(Record):
 
     @property
     def label(self) -> str:
-        return ", ".join(f"{key}={_shown(key, value)}" for key, value in self.values.items()) or "all"
+        return ", ".join(f"{key}={shown_value(key, value)}" for key, value in self.values.items()) or "all"
 
 
 class Sweep(Record):
@@ -116,9 +126,13 @@ class Sweep(Record):
     cells: list[Cell]
     xi_for_half: float | None
     """For `robustness`: the smallest ξ tried that fools half of the images that can be fooled."""
+    size_for_half: int | float | None = None
+    """The same for a patch's size."""
 
 
-def _shown(key: str, value: Any) -> str:
+def shown_value(key: str, value: Any) -> str:
+    if key == SIZE and isinstance(value, int | float):
+        return shown_size(value)
     if key == "xi" and isinstance(value, float):
         return shown_xi(value)
     return value if isinstance(value, str) else json.dumps(value)
@@ -149,10 +163,17 @@ def expand(sweep: SweepSpec, new_id: Callable[[], str]) -> list[tuple[str, dict[
 def _grid(sweep: SweepSpec) -> dict[str, list[Any]]:
     if (sweep.form == "transfer") != (len(set(sweep.models)) > 1) or len(sweep.models) == 1:
         raise InputError("the transfer form, and only that, takes two or more models", "models")
-    if sweep.form != "robustness" and sweep.xis:
-        raise InputError("only the robustness form takes xis; elsewhere put xi in the grid", "xis")
+    for field, path in (("xis", "xi"), ("sizes", SIZE)):
+        if getattr(sweep, field) and sweep.form != "robustness":
+            raise InputError(f"only the robustness form takes {field}; elsewhere put {path} in the grid", field)
     if sweep.form != "grid" and sweep.grid:
         raise InputError(f"the {sweep.form} form takes no grid", "grid")
+    if sweep.form == "robustness" and sweep.bound == SIZE:
+        if sweep.xis:
+            raise InputError("only its size bounds a patch; give sizes in place of xis", "xis")
+        if len({size < 1 for size in sweep.sizes}) > 1:
+            raise InputError("give all sizes in pixels, or all as shares of the area", "sizes")
+        return {SIZE: sorted(set(sweep.sizes)) or [*_AREAS]}
     if sweep.form == "robustness":
         if not sweep.xis and sweep.spec.get("norm") == "l2":
             raise InputError("under l2, list the bounds to try", "xis")
@@ -184,6 +205,7 @@ def _transferred(fitted: JobSpec, source: str, model: str) -> JobSpec:
     kept = fitted.model_dump(
         include={"norm", "xi", "target", "processing", "holdout", "split_seed", "seed", "priority", "tags"}
         | {"single_class", "ignore_labels", "resize_perturbation", "task", "max_scored"}
+        | {"patch", "threshold", "target_present"}
     )
     scored = {"dataset": fitted.dataset, "eval_dataset": fitted.eval_dataset, "held_out_only": True}
     if fitted.data_free:
@@ -201,7 +223,7 @@ def summarise(sweep_id: str, sweep: SweepSpec, members: Sequence[Member]) -> Swe
     statuses = {member.status for member in members}
     by_precedence: tuple[Status, ...] = ("running", "queued", "failed", "cancelled")
     status: Status = next((s for s in by_precedence if s in statuses), "succeeded")
-    halved = [c.values["xi"] for c in cells if sweep.form == "robustness" and (c.attacked_rate or 0) >= c.half]
+    halved = [c.values[sweep.bound] for c in cells if sweep.form == "robustness" and (c.attacked_rate or 0) >= c.half]
     return Sweep(
         id=sweep_id,
         status="running" if status == "queued" and len(statuses) > 1 else status,
@@ -209,7 +231,8 @@ def summarise(sweep_id: str, sweep: SweepSpec, members: Sequence[Member]) -> Swe
         jobs=len(members),
         ended_jobs=sum(member.status in ENDED for member in members),
         cells=cells,
-        xi_for_half=min(halved, default=None),
+        xi_for_half=min(halved, default=None) if sweep.bound == "xi" else None,
+        size_for_half=min(halved, default=None) if sweep.bound == SIZE else None,
     )
 
 

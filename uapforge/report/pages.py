@@ -6,11 +6,11 @@ import json
 import jinja2
 
 from uapforge.files import perturbations
-from uapforge.pipelines.sweeps import Sweep
+from uapforge.pipelines.sweeps import SIZE, Sweep
 from uapforge.report import plots, texts
 from uapforge.report.summaries import summary_of
 from uapforge.schemas.hardening import HardeningResult
-from uapforge.schemas.results import ClassRate, CurvePoint, Outcome, Result
+from uapforge.schemas.results import ClassRate, CurvePoint, Outcome, Result, TagRates
 
 _templates = jinja2.Environment(
     loader=jinja2.PackageLoader("uapforge.report"),
@@ -37,6 +37,11 @@ def _largest_classes(result: Result) -> list[ClassRate]:
     return sorted(result.breakdown.by_class, key=lambda row: (-row.images, row.label))[:20]
 
 
+def _most_changed_tags(result: Result) -> list[TagRates]:
+    rows = result.tagging.by_tag if result.tagging else []
+    return sorted(rows, key=lambda row: -max(row.added or 0, row.removed or 0))[:40]
+
+
 def job_page(outcome: Outcome) -> str:
     result = outcome.result
     axes: tuple[plots.Axis, ...] = ("passes", "seconds") if outcome.curve else ()
@@ -45,9 +50,10 @@ def job_page(outcome: Outcome) -> str:
         finding=texts.finding(result),
         figures=texts.figures(result),
         examples=outcome.evidence.examples,
-        delta=_data_url("image/png", perturbations.encode(outcome.delta, "png")),
+        delta=_data_url("image/png", perturbations.as_png(outcome.delta, result.patch)),
         charts={axis: _svg(plots.curves({"fitting batches": outcome.curve}, axis)) for axis in axes},
         classes=_largest_classes(result),
+        tags=_most_changed_tags(result),
     )
 
 
@@ -70,10 +76,13 @@ def hardening_page(result: HardeningResult, curve: list[CurvePoint]) -> str:
 def sweep_page(sweep: Sweep) -> str:
     chart, targeted = None, any(cell.targeted_success is not None for cell in sweep.cells)
     if sweep.request.form == "robustness":
-        levels = sweep.request.spec.get("norm") != "l2"
-        points = [(c.values["xi"] * (255 if levels else 1), c.attacked_rate or 0) for c in sweep.cells if c.rates]
-        rate = "sent to the target" if targeted else "fooling rate"
-        chart = plots.chart({"mean": points}, "ξ × 255" if levels else "ξ", rate, marker="o")
+        if (path := sweep.request.bound) == SIZE:
+            shares = all(cell.values[SIZE] < 1 for cell in sweep.cells)
+            unit, axis = (100, "the patch, in % of the area") if shares else (1, "the patch's side in pixels")
+        else:
+            unit, axis = (1, "ξ") if sweep.request.spec.get("norm") == "l2" else (255, "ξ × 255")
+        points = sorted((cell.values[path] * unit, cell.attacked_rate or 0) for cell in sweep.cells if cell.rates)
+        chart = plots.chart({"mean": points}, axis, "sent to the target" if targeted else "fooling rate", marker="o")
     elif lines := {cell.label: cell.curve for cell in sweep.cells[:30] if cell.curve}:
         chart = plots.chart(lines, plots.PASSES, "validation fooling rate", marker=".")
     return _templates.get_template("sweep.html").render(

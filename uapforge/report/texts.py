@@ -9,21 +9,28 @@ from xml.etree import ElementTree
 from uapforge.errors import printable, sample_of
 from uapforge.pipelines.checks import Check
 from uapforge.pipelines.gate import Decision
-from uapforge.pipelines.sweeps import Sweep
+from uapforge.pipelines.sweeps import SIZE, Sweep, shown_value
 from uapforge.schemas.bodies import ListedJob
 from uapforge.schemas.fields import shown_xi
 from uapforge.schemas.options import Processing
 from uapforge.schemas.results import GradientSource, Result, ScoredOn
+from uapforge.schemas.tasks import TaskName
 
 CAVEAT = (
     "A fooling rate is a lower bound on weakness, not a proof of robustness: "
     "a stronger attack or a larger budget may fool more."
 )
+SIMULATION = "This is a simulation on digital images, not a test in print."
 IMAGES: dict[ScoredOn | None, str] = {
     "held_out": "held-out images",
     "synthetic": "synthetic images",
     "dataset": "images",
     None: "images",
+}
+_ACCURACY: dict[TaskName, str] = {
+    "single_label": "Accuracy",
+    "multi_label": "All tags right",
+    "embedding": "Nearest-neighbour accuracy",
 }
 _GRADIENTS: dict[GradientSource | None, str] = {
     "straight_through": "passed straight through the model's rounding",
@@ -37,17 +44,38 @@ def percent(rate: float | None) -> str:
 
 
 def finding(result: Result) -> str:
-    spec = result.provenance.spec
-    norm, size = ("L∞", shown_xi(result.linf)) if spec["norm"] == "linf" else ("L2", f"{result.l2:.3g}")
-    partial = result.has("partial_perturbation")
+    spec, controls, partial = result.provenance.spec, result.controls, result.has("partial_perturbation")
     images = f"{result.images:,} {IMAGES[result.scored_on]} {Processing(**spec['processing']).shown()}".strip()
     images += ", including some that it was fitted on" * result.has("scored_on_fitting_images")
-    sent = f", and sends {percent(result.targeted_success)} to class {spec['target']}"
-    return (
-        f"One {'partial ' * partial}δ of {norm} {size} changes the answer of {spec['model']} on "
-        f"{percent(result.fooling_rate)} of {images}{sent * (result.targeted_success is not None)}; "
-        f"random noise of that size changes {percent(result.controls.noise)}."
-    ) + (f" A δ fitted to each image changes {percent(each.fooling_rate)}." if (each := result.per_image) else "")
+    if patch := result.patch:
+        delta = f"One {'partial ' * partial}{patch.shown().removeprefix('a ')}{',' * (',' in patch.shown())}"
+        control = f"a grey patch fools {percent(controls.pattern)}, and one of noise {percent(controls.noise)}"
+    else:
+        size = f"L∞ {shown_xi(result.linf or 0)}" if spec["norm"] == "linf" else f"L2 {result.l2:.3g}"
+        delta = f"One {'partial ' * partial}δ of {size}"
+        control = f"random noise of that size changes {percent(controls.noise)}"
+    sent = "" if result.targeted_success is None else f", and {_sent(result)}"
+    found = f"{delta} {_changes(result)} on {percent(result.fooling_rate)} of {images}{sent}; {control}."
+    if each := result.per_image:
+        found += f" A {'patch' if patch else 'δ'} fitted to each image changes {percent(each.fooling_rate)}."
+    return f"{found} {SIMULATION}" if patch else found
+
+
+def _changes(result: Result) -> str:
+    model = result.provenance.spec["model"]
+    if not (found := result.retrieval):
+        return f"changes the {'tags' if result.tagging else 'answer'} of {model}"
+    if found.threshold is None:
+        return f"keeps {model} from finding the image itself first, in a gallery of {found.gallery:,},"
+    return f"keeps {model} from matching the image itself, at a cosine of {found.threshold:g},"
+
+
+def _sent(result: Result) -> str:
+    spec, rate = result.provenance.spec, percent(result.targeted_success)
+    if not result.tagging:
+        return f"sends {rate} to class {spec['target']}"
+    change, state = ("adds", "lack") if spec["target_present"] else ("removes", "have")
+    return f"{change} the tag {spec['target']} on {rate} of those that {state} it"
 
 
 def listed_rate(job: ListedJob) -> str:
@@ -72,26 +100,30 @@ def _understood(summary: dict[str, Any]) -> str:
 
 def figures(result: Result) -> list[tuple[str, str]]:
     controls, cost, (low, high) = result.controls, result.cost, result.ci95
-    processing = Processing(**result.provenance.spec["processing"]).shown()
+    spec = result.provenance.spec
+    processing = Processing(**spec["processing"]).shown()
     rate = f"{percent(result.fooling_rate)} (95%: {percent(low)} to {percent(high)}) {processing}"
     rows = [("Fooling rate", rate.strip())]
     rows += [(f"Fooling rate on {name}", percent(rate)) for name, rate in result.extra_models.items()]
     if result.targeted_success is not None:
-        rows.append((f"Sent to the target, {result.provenance.spec['target']}", percent(result.targeted_success)))
-    rows.append(("Control: random noise", f"{percent(controls.noise)} of {controls.images:,} images"))
-    rows.append(("Control: best fixed pattern", f"{percent(controls.pattern)} ({controls.pattern_name})"))
+        goal = ("Tag added" if spec["target_present"] else "Tag removed") if result.tagging else "Sent to the target"
+        rows.append((f"{goal}, {spec['target']}", percent(result.targeted_success)))
+    noise = f"{percent(controls.noise)} of {controls.images:,} images"
+    if result.patch:
+        rows += [("Control: a patch of noise", noise), ("Control: a grey patch", percent(controls.pattern))]
+    else:
+        best = f"{percent(controls.pattern)} ({controls.pattern_name})"
+        rows += [("Control: random noise", noise), ("Control: best fixed pattern", best)]
     if controls.self_flip:
         rows.append(("Control: no δ at all", percent(controls.self_flip)))
     if each := result.per_image:
         rows.append(("With a δ for each image (PGD)", f"{percent(each.fooling_rate)} of {each.images} images"))
-    if result.clean_accuracy is not None:
-        rows.append(
-            (
-                "Accuracy, clean → with δ",
-                f"{percent(result.clean_accuracy)} → {percent(result.perturbed_accuracy)}",
-            )
-        )
-    rows.append(("Size of δ", f"L∞ {shown_xi(result.linf)}, L2 {result.l2:.3g}, PSNR {result.psnr_db:.1f} dB"))
+    rows += _of_task(result)
+    if patch := result.patch:
+        size = f"{patch.size} px, {percent(result.patch_area)} of the image"
+    else:
+        size = f"L∞ {shown_xi(result.linf or 0)}, L2 {result.l2:.3g}"
+    rows.append(("Size of δ", f"{size}, PSNR {result.psnr_db:.1f} dB"))
     if result.provenance.spec["smoke"]:
         rows.append(("The loss falls", "yes" if result.loss_fell else "no"))
     if way := _GRADIENTS.get(result.gradients_from):
@@ -102,9 +134,29 @@ def figures(result: Result) -> list[tuple[str, str]]:
     return rows + _inputs(result)
 
 
+def _of_task(result: Result) -> list[tuple[str, str]]:
+    rows = []
+    if result.clean_accuracy is not None:
+        both = f"{percent(result.clean_accuracy)} → {percent(result.perturbed_accuracy)}"
+        both += f" of {result.accuracy_images:,} images whose label another has" if result.retrieval else ""
+        rows.append((f"{_ACCURACY[result.task]}, clean → with δ", both))
+    if (tagging := result.tagging) and (before := tagging.clean_f1) and (after := tagging.perturbed_f1):
+        both = f"{before.micro:.3f} → {after.micro:.3f} (mean over tags: {before.macro:.3f} → {after.macro:.3f})"
+        rows.append(("F1, clean → with δ", both))
+    if found := result.retrieval:
+        rows.append(("Gallery", f"{found.gallery:,} embeddings of {found.dimensions:,} numbers"))
+        spreads = {
+            "Cosine with δ to its own clean one": found.to_own,
+            "Clean cosine to the nearest other": found.to_nearest,
+            "Clean cosine to any other": found.to_others,
+        }
+        rows += [(name, f"{s.median:.2f} (90%: {s.low:.2f} to {s.high:.2f})") for name, s in spreads.items() if s]
+    return rows
+
+
 def _inputs(result: Result) -> list[tuple[str, str]]:
     provenance, rows = result.provenance, []
-    if source := result.perturbation:
+    if (source := result.perturbation) and source.models:
         scored = source.processing.shown()
         job = f"{'a job' if source.finished else 'an unfinished job'} on {', '.join(source.models)}"
         rows.append(("The stored δ is from", job + (scored and f", scored {scored}")))
@@ -126,6 +178,8 @@ def sweep_finding(sweep: Sweep) -> str:
     processing = "" if varied else Processing(**sweep.request.spec.get("processing") or {}).shown()
     scored = f" Scored on {scored_images(sweep)} {processing}".rstrip()
     scored += f", with δ held to {floor} dB" if (floor := sweep.request.spec.get("min_psnr")) else ""
+    paths = (sweep.request.bound, *sweep.request.grid, *(key for key, given in sweep.request.spec.items() if given))
+    scored += f". {SIMULATION[:-1]}" * any(path.startswith("patch") for path in paths)
     return sentence(sweep) + f"{scored}." + (f" Some jobs have diagnostics: {', '.join(doubts)}." if doubts else "")
 
 
@@ -141,10 +195,12 @@ def _smallest_bound(sweep: Sweep) -> str:
     goal = "sends half the images to the target" if best.targeted_success is not None else "fools half the images"
     if best.half < 0.495:
         goal = f"fools {best.half:.0%} of the images, half the ceiling for {best.classes} classes,"
-    if sweep.xi_for_half is not None:
-        return f"The smallest ξ tried that {goal} is {shown_xi(sweep.xi_for_half)}."
-    most = f"the most is {percent(best.attacked_rate)}, at {shown_xi(best.values['xi'])}"
-    return f"No ξ tried, up to {shown_xi(sweep.cells[-1].values['xi'])}, {goal.rstrip(',')}; {most}."
+    path = sweep.request.bound
+    bound, enough = ("patch", sweep.size_for_half) if path == SIZE else ("ξ", sweep.xi_for_half)
+    if enough is not None:
+        return f"The smallest {bound} tried that {goal} is {shown_value(path, enough)}."
+    most = f"the most is {percent(best.attacked_rate)}, at {shown_value(path, best.values[path])}"
+    return f"No {bound} tried, up to {shown_value(path, sweep.cells[-1].values[path])}, {goal.rstrip(',')}; {most}."
 
 
 def _transfer(sweep: Sweep) -> str:

@@ -18,6 +18,10 @@ def _printable(text: str) -> str:
     return text
 
 
+def _least_first(given: object) -> object:
+    return tuple(sorted(given)) if isinstance(given, tuple) else given
+
+
 def fraction(value: object) -> object:
     if isinstance(value, bool):
         raise ValueError('give a number or a fraction such as "10/255"')
@@ -36,6 +40,8 @@ Xi = Annotated[float, Field(gt=0), BeforeValidator(fraction, json_schema_input_t
 Share = Annotated[float, Field(gt=0, le=1)]
 Count = Annotated[int, Field(ge=1, le=10**9)]
 Seed = Annotated[int, Field(ge=0, lt=2**31)]
+type Range[Value] = Annotated[Value | tuple[Value, Value], AfterValidator(_least_first)]
+"""One value, or `[least, most]`."""
 
 
 class Strict(BaseModel):
@@ -53,6 +59,14 @@ def shown_xi(xi: float) -> str:
     """As people write it: in levels where it is a whole number of them."""
     levels = round(xi * 255)
     return f"{levels}/255" if abs(xi * 255 - levels) < 1e-4 and xi < 0.5 else f"{xi:.4g}"
+
+
+def ends_of(given: Range[float]) -> tuple[float, float]:
+    return given if isinstance(given, tuple) else (given, given)
+
+
+def shown_range(given: Range[float]) -> str:
+    return f"{given[0]:g} to {given[1]:g}" if isinstance(given, tuple) else f"{given:g}"
 
 
 def is_hub_name(reference: str) -> bool:

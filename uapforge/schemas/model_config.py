@@ -9,7 +9,7 @@ from pydantic import BaseModel, ConfigDict, Field, field_validator, model_valida
 
 from uapforge import limits
 from uapforge.errors import InputError, parsed, sample_of
-from uapforge.schemas.tasks import SupportedTask, unsupported
+from uapforge.schemas.tasks import TaskName
 
 Side = Annotated[int, Field(ge=1, le=limits.INPUT_SIDE)]
 SOURCE_KEY = "uapforge.source"
@@ -63,21 +63,19 @@ class Preprocessing(BaseModel):
 
 class ModelConfig(BaseModel):
     architecture: str
-    num_classes: Annotated[int, Field(ge=1, le=10**6)] | None = None
+    num_classes: Annotated[int, Field(ge=0, le=10**6)] | None = None
+    """0 for a backbone, which gives embeddings."""
     label_names: list[str] = []
-    task: SupportedTask | None = None
+    task: TaskName | None = None
     output: str | int | None = None
     """The name or position of the output with the class scores, where there are several."""
     global_pool: str | None = None
     model_args: dict[str, Any] = {}
     pretrained_cfg: Preprocessing
 
-    @field_validator("num_classes", mode="before")
-    @classmethod
-    def _has_a_head(cls, count: Any) -> Any:
-        if count == 0:
-            raise ValueError(f"with no classes it gives embeddings; {unsupported('embedding')}")
-        return count
+    @property
+    def head_size(self) -> int:
+        return 1000 if self.num_classes is None else self.num_classes
 
     @property
     def published_as_classifier(self) -> bool:
@@ -122,7 +120,7 @@ class Description:
             "model_args": self.model_args,
         }
         config = {"architecture": architecture, "task": self.task, "pretrained_cfg": values}
-        return parsed(ModelConfig, config | {key: value for key, value in stated.items() if value})
+        return parsed(ModelConfig, config | {key: value for key, value in stated.items() if value or value == 0})
 
 
 def evident_output(names: Sequence[str], given: str | int | None) -> str | None:

@@ -2,9 +2,9 @@
 
 from typing import Annotated, Literal
 
-from pydantic import Field, field_validator
+from pydantic import Field
 
-from uapforge.schemas.fields import Count, Reference, Share, Strict
+from uapforge.schemas.fields import Count, Range, Reference, Share, Strict, shown_range
 
 PriorName = Literal[
     "uniform",
@@ -65,13 +65,13 @@ class Tuning(Strict):
     micro_batch: Count | None = None
     """Images a backward pass; a step's gradient is accumulated. Halves by itself when memory runs out."""
     step_size: Annotated[float, Field(gt=0, le=100)] | None = None
-    """As a multiple of ξ."""
+    """As a multiple of ξ; for a patch, of half the pixel range."""
     loss: LossName | None = None
     """What the step lowers."""
     tile: Annotated[int, Field(ge=0, le=8192)] | None = None
     """δ repeats a tile of this many pixels a side; 0 for none."""
     crop: Annotated[int, Field(ge=0, le=8192)] | None = None
-    """The tile is fitted on crops of this many pixels a side; 0 for whole images."""
+    """The tile or patch is fitted on crops of this many pixels a side; 0 for whole images."""
     augment: bool | None = None
     """Has no effect. To fit δ over a range of scales, use `processing`."""
     precision: Literal["float32", "bfloat16"] | None = None
@@ -96,28 +96,19 @@ class Hardening(Strict):
 class Processing(Strict):
     """What happens to every image, clean or perturbed, before the model sees it. δ is fitted and scored through it."""
 
-    resize: _Scale | tuple[_Scale, _Scale] | None = None
+    resize: Range[_Scale] | None = None
     """Scale by this factor, and back to the model's input size. With `[least, most]`, each image gets its own."""
     bit_depth: Annotated[int, Field(ge=1, le=8)] | None = None
     """Keep this many bits a channel."""
-    jpeg_quality: _Quality | tuple[_Quality, _Quality] | None = None
+    jpeg_quality: Range[_Quality] | None = None
     """Save as JPEG at this quality, and read back. It may be a range too."""
-
-    @field_validator("resize", "jpeg_quality")
-    @classmethod
-    def _least_first(cls, given: object) -> object:
-        return tuple(sorted(given)) if isinstance(given, tuple) else given
 
     def shown(self) -> str:
         """As in "after JPEG at quality 50"; empty if there is none."""
         steps = (
-            self.resize and f"resizing by {_shown(self.resize)}",
+            self.resize and f"resizing by {shown_range(self.resize)}",
             self.bit_depth and f"reducing to {self.bit_depth} bits",
-            self.jpeg_quality and f"JPEG at quality {_shown(self.jpeg_quality)}",
+            self.jpeg_quality and f"JPEG at quality {shown_range(self.jpeg_quality)}",
         )
         done = " and ".join(step for step in steps if step)
         return done and f"after {done}"
-
-
-def _shown(given: float | tuple[float, float]) -> str:
-    return f"{given[0]:g} to {given[1]:g}" if isinstance(given, tuple) else f"{given:g}"

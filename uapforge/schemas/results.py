@@ -9,6 +9,8 @@ from pydantic import BaseModel, ConfigDict, Field
 
 from uapforge.schemas.fields import Reference
 from uapforge.schemas.options import Processing
+from uapforge.schemas.patch import Patch
+from uapforge.schemas.tasks import TaskName
 
 if TYPE_CHECKING:  # NumPy would slow the start of every command
     from uapforge.files.perturbations import Delta
@@ -41,7 +43,7 @@ class Controls(Record):
     """δ itself on that subsample."""
     noise: float
     pattern: float
-    """The best of a bank of checkerboards and stripes."""
+    """The best of a bank of checkerboards and stripes; beside a patch, a grey one."""
     pattern_name: str
     self_flip: float
     """How often the model changes its answer with no δ at all."""
@@ -68,14 +70,67 @@ class Decile(Record):
 
 
 class Breakdown(Record):
-    by_class: list[ClassRate]
+    """Of a single-label classifier. It is empty for other tasks."""
+
+    by_class: list[ClassRate] = []
     """Fooling rate by label, or by clean answer where there are no labels."""
-    pushed_toward: list[ClassRate]
+    pushed_toward: list[ClassRate] = []
     """The commonest new answers; `rate` is their share of the fooled images."""
-    by_entropy: list[Decile]
+    by_entropy: list[Decile] = []
     """Fooling rate by decile of clean entropy, surest first."""
-    calibration_error: float | None
+    calibration_error: float | None = None
     """Expected calibration error on clean images, over 15 bins."""
+
+
+class TagRates(Record):
+    label: int
+    name: str
+    threshold: float
+    images: int
+    """That have the tag without δ."""
+    added: float | None
+    """The share of the other images that δ gives it to; null if there are none."""
+    removed: float | None
+    """The share of those images that δ takes it from; null if there are none."""
+
+
+class F1(Record):
+    micro: float
+    """Over all pairs of an image and a tag."""
+    macro: float
+    """The mean over the tags that some image is labelled with."""
+
+
+class Tagging(Record):
+    """Of a multi-label model."""
+
+    by_tag: list[TagRates]
+    clean_f1: F1 | None
+    perturbed_f1: F1 | None
+    """Null without labels."""
+
+
+class Spread(Record):
+    """The 5th, 50th and 95th percentiles of some cosines."""
+
+    low: float
+    median: float
+    high: float
+
+
+class Retrieval(Record):
+    """Of an embedding model. The gallery is the scored images' clean embeddings."""
+
+    gallery: int
+    dimensions: int
+    threshold: float | None
+    """If null, an image is fooled when its own clean embedding is not the nearest."""
+    to_own: Spread
+    """Between each image's perturbed and clean embeddings."""
+    to_nearest: Spread | None
+    """Between each clean embedding and the nearest other; null for a gallery of one."""
+    to_others: Spread | None
+    """Between the clean embeddings of different images."""
 
 
 class Diagnostic(Record):
@@ -96,6 +151,8 @@ class Source(Record):
     processing: Processing
     finished: bool
     """False if that job was cancelled, or still running."""
+    patch: Patch | None = None
+    """What it was fitted under, if δ is a patch."""
 
 
 class Origin(Source):
@@ -144,20 +201,28 @@ class Scores(Record):
     images: int
     scored_on: ScoredOn
     """`held_out` only if δ is known not to have been fitted on any of them."""
+    task: TaskName = "single_label"
     classes: int | None = None
+    """Of a single-label classifier."""
     perturbation: Source | None = None
     """Of the stored δ that was scored or started from, if that is known."""
     error_rate: float | None
     clean_accuracy: float | None
     perturbed_accuracy: float | None
+    """For tags, the share with exactly the right ones. For embeddings, with the label of the nearest other image."""
+    accuracy_images: int | None = None
+    """How many images those rest on. Of embeddings, only those count whose label another scored image has."""
     targeted_success: float | None
     """The share sent to the target, among images neither labelled nor already answered as the target."""
     targeted_images: int | None = None
     """How many those are."""
     extra_models: dict[str, float]
     """The fooling rate of each of `extra_models`."""
-    linf: float
-    l2: float
+    linf: float | None = None
+    l2: float | None = None
+    """Null for a patch."""
+    patch_area: float | None = None
+    """The share of an image that a patch covers, before any scaling."""
     psnr_db: float
     stop_reason: StopReason
     gradients_from: GradientSource | None = None
@@ -169,7 +234,9 @@ class Scores(Record):
     controls: Controls
     per_image: PerImage | None = None
     """Where δ fools under half of the images: what an attack on each image alone does."""
-    breakdown: Breakdown
+    breakdown: Breakdown = Breakdown()
+    tagging: Tagging | None = None
+    retrieval: Retrieval | None = None
     diagnostics: list[Diagnostic]
 
     def has(self, code: str) -> bool:
@@ -179,6 +246,11 @@ class Scores(Record):
 class Result(Scores):
     cost: Cost
     provenance: Provenance
+
+    @property
+    def patch(self) -> Patch | None:
+        """As it was scored, with its size in pixels."""
+        return Patch(**given) if (given := self.provenance.spec.get("patch")) else None
 
 
 class CurvePoint(Record):
@@ -214,6 +286,7 @@ class Evidence(Record):
     """With `-` for an image that does not count, being of the target already."""
     correct_clean: str | None
     correct_perturbed: str | None
+    """With `-` for an image that accuracy leaves out."""
     examples: list[Example]
 
 

@@ -5,13 +5,15 @@ from typing import Annotated, Any, Self
 from pydantic import (
     BeforeValidator,
     Field,
+    field_serializer,
     model_validator,
 )
 
 from uapforge.errors import InputError
 from uapforge.schemas.fields import AssetKind, Count, Reference, Seed, Share, Strict, Text, Xi, levels_within, shown_xi
 from uapforge.schemas.options import Budget, Hardening, Norm, Prior, PriorName, Processing, RecipeName, Tuning
-from uapforge.schemas.tasks import SupportedTask
+from uapforge.schemas.patch import Patch
+from uapforge.schemas.tasks import TaskName, Threshold
 
 _CLASSIC_PRIOR = {"type": "entropy", "topk_ratio": 0.25}
 _FOR_HARDENING = (
@@ -33,6 +35,8 @@ class JobSpec(Strict):
     """The norm that bounds δ."""
     xi: Xi = 10 / 255
     """The bound on the [0, 1] pixel scale, as a number or `"10/255"`. `l2` has no default."""
+    patch: Patch | None = None
+    """Paste a patch on each image, in place of adding a δ within `xi`."""
     prior: Annotated[Prior, BeforeValidator(lambda v: v, json_schema_input_type=PriorName | Prior)] = Prior()
     """A name, or an object with `type` and options. `entropy` under `classic`."""
     recipe: RecipeName = "auto"
@@ -46,7 +50,9 @@ class JobSpec(Strict):
     min_psnr: Annotated[float, Field(gt=0, le=70)] | None = None
     """A floor in dB on the PSNR of the perturbed images."""
     target: Annotated[int, Field(ge=0, le=10**7)] | Text | None = None
-    """Push every image toward this class, by index or name."""
+    """Push every image toward this class or tag, by index or name."""
+    target_present: bool = True
+    """For a multi-label model: whether the `target` tag is forced on. `false` forces it off."""
     extra_models: Annotated[tuple[Reference, ...], Field(max_length=8)] = ()
     """More models to attack with the same δ. They need `model`'s input size and classes."""
     fit_on: Reference | None = None
@@ -71,8 +77,10 @@ class JobSpec(Strict):
     """Score a random sample of at most this many images: sooner, with a wider interval."""
     held_out_only: bool = False
     """With `perturbation`: score only images that a fitting job would hold out, and that δ was not fitted on."""
-    task: SupportedTask | None = None
-    """What the model's outputs are, where neither it nor labels confirm that. Only `single_label` runs so far."""
+    task: TaskName | None = None
+    """What the model's outputs are, where neither it nor labels confirm that."""
+    threshold: Threshold | None = None
+    """A tag is on above this probability (0.5): one, a list, or by name. For embeddings, a match's least cosine."""
     single_class: bool = False
     """The images really are of one class, so one answer for all of them is no fault."""
     ignore_labels: bool = False
@@ -80,7 +88,7 @@ class JobSpec(Strict):
     seed: Seed = 0
     """Seeds the optimizer."""
     split_seed: Seed = 0
-    """Seeds the held-out split, apart from `seed` so that runs are compared on the same images."""
+    """Seeds the held-out split and a patch's placements, apart from `seed` so that runs are scored alike."""
     tuning: Tuning = Tuning()
     """Overrides for what the recipe would choose."""
     reuse: bool = False
@@ -96,6 +104,8 @@ class JobSpec(Strict):
         if not isinstance(given, dict):
             return given
         filled = dict(given)
+        if filled.get("patch") is not None and filled.get("xi", 0) is None:
+            del filled["xi"]
         if isinstance(filled.get("prior"), str):
             filled["prior"] = {"type": filled["prior"]}
         if filled.get("recipe") == "classic":
@@ -103,6 +113,21 @@ class JobSpec(Strict):
             if isinstance(prior := filled.get("prior", {}), dict):
                 filled["prior"] = _CLASSIC_PRIOR | prior
         return filled
+
+    @field_serializer("xi")
+    def _none_for_a_patch(self, xi: float) -> float | None:
+        return None if self.patch else xi
+
+    @model_validator(mode="after")
+    def _check_patch(self) -> Self:
+        if not self.patch:
+            return self
+        bounds = {"xi": "xi" in self.model_fields_set, "norm": self.norm != "linf", "min_psnr": self.min_psnr}
+        if field := next((name for name, given in (bounds | {"tuning.tile": self.tuning.tile}).items() if given), None):
+            raise InputError(f"a patch replaces pixels, and only patch.size bounds it; remove {field}, or patch", field)
+        if not (self.patch.size or self.perturbation or self.start_from):
+            raise InputError("give a side in pixels, such as 48, or a share of the area, such as 0.05", "patch.size")
+        return self
 
     @model_validator(mode="after")
     def _check_bound(self) -> Self:
@@ -122,6 +147,8 @@ class JobSpec(Strict):
             for field in ("data_free", "smoke", "start_from", "eval_dataset", "min_psnr", "fit_on"):
                 if getattr(self, field) and not (field == "eval_dataset" and self.held_out_only):
                     raise InputError(f"a job that scores a stored perturbation takes no {field}", field)
+        if self.target is None and not self.target_present:
+            raise InputError("name the tag to force off", "target")
         if self.reuse and self.budget.seconds:
             raise InputError(
                 "a job against the clock does not repeat; give a budget of gradients, or no reuse", "reuse"
@@ -188,6 +215,9 @@ def with_field(values: dict[str, Any], path: str, value: Any) -> dict[str, Any]:
 
 def shown_threat(spec: dict[str, Any], with_bound: bool = True) -> str:
     """As in "at L∞ 10/255 after JPEG at quality 50", from a stored spec."""
-    bound = f"at L∞ {shown_xi(spec['xi'])}" if spec["norm"] == "linf" else f"at L2 {spec['xi']:.3g}"
-    bound += f" and {spec['min_psnr']:g} dB" if spec["min_psnr"] else ""
+    if patch := spec.get("patch"):
+        bound = f"under {Patch(**patch).shown()}"
+    else:
+        bound = f"at L∞ {shown_xi(spec['xi'])}" if spec["norm"] == "linf" else f"at L2 {spec['xi']:.3g}"
+        bound += f" and {spec['min_psnr']:g} dB" if spec["min_psnr"] else ""
     return f"{bound * with_bound} {Processing(**spec['processing']).shown()}".strip()

@@ -2,22 +2,13 @@
 
 from typing import Annotated, Literal
 
-from pydantic import AfterValidator
+from pydantic import Field
+
+from uapforge.schemas.fields import Text
 
 TaskName = Literal["single_label", "multi_label", "embedding"]
-
-
-def unsupported(task: TaskName) -> str:
-    return f"{task.replace('_', '-')} models are not supported yet, only single-label classifiers"
-
-
-def _supported(task: TaskName) -> TaskName:
-    if task != "single_label":
-        raise ValueError(unsupported(task))
-    return task
-
-
-SupportedTask = Annotated[TaskName, AfterValidator(_supported)]
+_Cosine = Annotated[float, Field(gt=-1, lt=1)]
+Threshold = _Cosine | tuple[_Cosine, ...] | dict[Text, _Cosine]
 
 
 def ceiling(classes: int) -> float:

@@ -26,13 +26,12 @@ def _summary(kind: str, upload: Path, stored: Path) -> dict[str, Any]:
     if kind == "perturbation":
         delta = perturbations.read(stored)
         origin = origins.read(stored, delta)
-        known = origin and {"fitted_on": list(origin.models), "finished": origin.finished}
+        known = origin and {"fitted_on": list(origin.models), "finished": origin.finished, "patch": bool(origin.patch)}
         return {"shape": delta.shape, "linf": float(abs(delta).max())} | (known or {})
     from uapforge.core.inputs import load_model
 
     model = load_model("the model", stored, Cache(stored.parent / "unpacked", sys.maxsize))
     model.check_output_is_clear()
-    model.check_task_is_supported()
     return model.summary()
 
 

@@ -1,5 +1,6 @@
 """The gradient of a batch's loss with respect to δ, accumulated over chunks and models."""
 
+import math
 from functools import partial
 
 import torch
@@ -27,8 +28,12 @@ class Objective(Stateful):
 
     def __init__(self, samples: FittingSet, loss: LossName, micro_batch: int | None, margin_share: float) -> None:
         self.samples, self.problem, self.loss, self.margin_share = samples, samples.problem, loss, margin_share
+        self.share = 1.0
+        """Of a whole image, that a patch's crop stands for."""
+        if self.problem.threat.extent:
+            self.share = math.prod(samples.size) / math.prod(self.problem.shape[1:])
         self.chunks = batching.Chunks(micro_batch or batching.chunk_size(samples.size, samples.ids.is_cuda))
-        graphs = [network.cuda_graph() for network in self.problem.networks]
+        graphs = [network.cuda_graph(under_patch=bool(self.problem.threat.extent)) for network in self.problem.networks]
         self.graph = graphs[0] if all(graphs) else None
         self.energy_gain = torch.zeros((), device=samples.ids.device)
         """Over the last few batches."""
@@ -50,7 +55,7 @@ class Objective(Stateful):
         """The gradient, how many images' were not finite, and each one's loss, margin and gain in log energy."""
         samples, problem, goal = self.samples, self.problem, self.problem.goal
         pixels, leaf = samples.pixels(ids), delta.detach().requires_grad_()
-        clean = samples.outputs[:, ids] if goal.targeted else samples.clean(ids)  # a target needs no clean pass
+        clean = samples.outputs[:, ids] if goal.targeted and self.share == 1 else samples.clean(ids)
 
         @torch.enable_grad()
         def run(model: int, rows: slice) -> tuple[Tensor, ...]:
@@ -59,6 +64,8 @@ class Objective(Stateful):
             images.register_hook(partial(_made_finite, broken))
             both = samples.outputs_and_energy(problem.networks[model], images)
             outputs, gains = both[:, :-1], both[:, -1] - samples.log_energies[model, ids[rows]]
+            if self.share < 1:  # a patch soon wins on a crop, and would stop short of what outweighs a whole image
+                outputs = clean[model, rows].lerp(outputs, self.share)
             losses = goal.loss(self.loss, outputs, clean[model, rows])
             if self.margin_share and self.loss != "margin":
                 losses = losses.lerp(goal.loss("margin", outputs, clean[model, rows]), self.margin_share)

@@ -110,8 +110,8 @@ class Portfolio(Stateful):
             return pattern if threat.is_box else pattern * _window(*pattern.shape[1:])
         if kind == "noise":  # the cosine loss has no gradient at δ = 0
             uniform = torch.rand(threat.shape, generator=torch.Generator().manual_seed(seed))
-            return (2 * uniform - 1) * 0.2 * threat.scale
-        return torch.zeros(threat.shape) if self.problem.start is None else self.problem.start
+            return threat.neutral + (2 * uniform - 1) * 0.2 * threat.scale
+        return torch.full(threat.shape, float(threat.neutral)) if self.problem.start is None else self.problem.start
 
 
 def _best_first(candidates: list[Candidate]) -> list[Candidate]:

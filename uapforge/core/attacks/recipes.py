@@ -99,10 +99,12 @@ class Recipe:
         """About how many of the samples that the recipe starts on cost as much as one whole image."""
         if self.name == "classic" or not is_large(problem.shape):
             return 1
-        return 2.5 if _patch_size(problem) else 5
+        if problem.threat.extent:
+            return math.prod(problem.shape[1:]) / side**2 if (side := _patch_crop(problem)) else 1
+        return 2.5 if _token_side(problem) else 5
 
     def plan(self, problem: Problem, budget: Budget) -> Plan:
-        auto = _for_large if is_large(problem.shape) else _for_small
+        auto = _for_patch if problem.threat.extent else _for_large if is_large(problem.shape) else _for_small
         make = _for_search if budget.in_queries else _classic if self.name == "classic" else auto
         plan = make(problem, budget, self._loss(problem), budget.planned // len(problem.networks))
         if make is _for_small and self.prior.type != "uniform":  # or δ would overfit the few that the prior keeps
@@ -129,7 +131,8 @@ class Recipe:
         plan = replace(plan, loss_if_resisted=None) if "loss" in given else plan
         start = "noise" if first.start == "zero" and first.loss == "cosine" else first.start
         given["feature_loss"] = first.feature_loss and first.loss == "cosine"  # its weight suits no other
-        return plan.only(**given | {"start": start, "crop": first.tile and first.crop and _crop(problem, first.crop)})
+        fits = first.crop >= problem.threat.extent > 0 or first.tile
+        return plan.only(**given | {"start": start, "crop": _crop(problem, first.crop) if fits and first.crop else 0})
 
 
 def _classic(problem: Problem, budget: Budget, loss: LossName, gradients: int) -> Plan:
@@ -158,33 +161,49 @@ def _for_small(problem: Problem, budget: Budget, loss: LossName, gradients: int)
 
 
 def _for_large(problem: Problem, budget: Budget, loss: LossName, gradients: int) -> Plan:
-    patch, batch = _patch_size(problem), _batch(problem, budget, gradients, 4)
+    token, batch = _token_side(problem), _batch(problem, budget, gradients, 4)
     short = _is_short(budget, gradients, _TRIALS_FROM_LARGE)
-    if patch:  # a transformer's tile must span several patches
-        tile, side = 3 * patch, 9 * patch
+    if token:  # a transformer's tile must span several tokens
+        tile, side = 3 * token, 9 * token
     elif gradients < 64 * max(8, batch):  # so few steps can fit only a few unknowns
         tile, side = 16, 96
     else:  # the stride of most CNNs' last layer; given many steps, δ learns to lean on a small crop's edges
         tile, side = 32, 96 if short else 128
     # Each sample costs a clean pass, which a CNN against the clock had better spend on steps.
-    samples = min(_MOST_CROPS, max(32 if budget.paced_by_clock and not patch else 64, gradients // 3))
+    samples = min(_MOST_CROPS, max(32 if budget.paced_by_clock and not token else 64, gradients // 3))
     first = Hyperparameters(
         _from_afar(loss), batch, 3.5, samples, tile, _crop(problem, side), warm_up=1, delta_scale=0.85
     )
     # Crops are easier to fool than whole images, and a tile holds δ back, so a longer job ends without either.
-    whole = Round(0.5, 1, {"crop": 0, "warm_up": 0, "tile": 0, "step_size": 1 if patch else 0.4})
+    whole = Round(0.5, 1, {"crop": 0, "warm_up": 0, "tile": 0, "step_size": 1 if token else 0.4})
     if not short:
         starts = first, replace(first, tile=2 * tile, crop=_crop(problem, 5 * tile))
         return Plan(starts, (Round(0.25, 1, {"step_size": 1.4, "warm_up": 0}), whole), 128, 144)
-    if patch:
+    if token:
         return Plan((first,), (whole,) if gradients >= 1000 else ())
     return Plan((replace(first, feature_loss=len(problem.networks) == 1 and loss == "cosine"),))
+
+
+def _for_patch(problem: Problem, budget: Budget, loss: LossName, gradients: int) -> Plan:
+    crop = _patch_crop(problem)
+    batch = _batch(problem, budget, gradients, 4 if is_large(problem.shape) else 16)
+    samples = max(64, gradients // (8 if crop else 2))
+    first = Hyperparameters(_from_afar(loss), batch, 0.4, samples, crop=crop)
+    return Plan((first,), (Round(0.9, 1, {"crop": 0, "step_size": 0.06}),) if crop and _token_side(problem) else ())
+
+
+def _patch_crop(problem: Problem) -> int:
+    """Room for the patch and as much again of its surroundings, in whole strides of the network."""
+    stride = _token_side(problem) or 32
+    return _crop(problem, stride * max(3, round(2 * problem.threat.extent / stride))) if is_large(problem.shape) else 0
 
 
 def _for_search(problem: Problem, budget: Budget, loss: LossName, queries: int) -> Plan:
     """An estimated gradient is so noisy that it can fit only a small tile, from a good start."""
     tile = 16 if is_large(problem.shape) else 4
     first = Hyperparameters(loss, 32, 0.5, queries // 20 + 1, tile, start="pattern", warm_up=0.7)
+    if problem.threat.extent:
+        return Plan((replace(first, tile=0, start="noise", warm_up=0),))
     return Plan((first,), (), max(16, min(512, queries // 80)), min(2400, queries // 10))
 
 
@@ -206,8 +225,8 @@ def _batch(problem: Problem, budget: Budget, gradients: float, least: int) -> in
     return min(int(wanted) // 4 * 4, 256 if on_gpu else 32)
 
 
-def _patch_size(problem: Problem) -> int:
-    """The side of the patches that the first layer cuts an image into, if it does."""
+def _token_side(problem: Problem) -> int:
+    """The side of the squares that the first layer cuts an image into, if it does, as a transformer's does."""
     module = problem.networks[0].module
     kernel = next((t for t in (*module.parameters(), *module.buffers()) if t.ndim == 4 and len(t) > 1), None)
     return kernel.shape[-1] if kernel is not None and kernel.shape[1] <= 3 and kernel.shape[-1] >= 12 else 0

@@ -1,6 +1,7 @@
 """Measures δ on the scored images, beside its controls, and gathers what to doubt."""
 
 from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import replace
 
 import numpy as np
 
@@ -34,9 +35,11 @@ def assess(
     clean = scorer.answers(scored) if findings.varies else scorer.cached_clean_answers(scored)
     if not scored.synthetic:  # preflight saw only a sample
         preflight.check_answers(task, clean, labels)
+    scorer = replace(scorer, task=(task := task.among(clean)))
     after = scorer.answers(scored, delta)
     fooled, comparison = task.fooled(clean, after), task.compare(clean, after, labels)
-    correct, target, (linf, l2) = comparison.correct, comparison.target, scorer.threat.norms(delta)
+    correct, target = comparison.correct, comparison.target
+    judged = np.ones_like(fooled) if comparison.judged is None else comparison.judged
     sent = target[1].sum() / max(1, int(target[0].sum())) if target else None
     low = (fooled.mean() if sent is None else sent) < 0.5
     scores = Scores(
@@ -44,16 +47,16 @@ def assess(
         ci95=wilson(float(fooled.mean()), len(scored)),
         images=len(scored),
         scored_on=split.scored_on,
-        classes=task.model.classes.count,
+        task=task.name,
         perturbation=split.origin and Source(**dict(split.origin)),
-        error_rate=correct and 1 - correct[1].mean(),
-        clean_accuracy=correct and correct[0].mean(),
-        perturbed_accuracy=correct and correct[1].mean(),
+        error_rate=correct and 1 - correct[1][judged].mean(),
+        clean_accuracy=correct and correct[0][judged].mean(),
+        perturbed_accuracy=correct and correct[1][judged].mean(),
+        accuracy_images=correct and judged.sum(),
         targeted_success=sent,
         targeted_images=target and target[0].sum(),
         extra_models={other.task.model.name: other.fooling_rate(scored, delta) for other in others},
-        linf=linf,
-        l2=l2,
+        **scorer.threat.size_of(delta),
         psnr_db=scorer.psnr(scored, delta),
         stop_reason=report.stop_reason if report else "evaluated",
         gradients_from=report and report.gradients_from,
@@ -61,7 +64,7 @@ def assess(
         late_gain=report and report.late_gain,
         controls=controls.measure(scorer, scored, clean, fooled, findings, split.rule.split_seed),
         per_image=per_image.measure(scorer, differentiable, scored, clean, delta) if differentiable and low else None,
-        breakdown=comparison.breakdown,
+        **comparison.figures,
         diagnostics=[*diagnostics.of_split(split, attacked=bool(report)), *diagnostics.of_datasets(datasets)],
     )
     scores.diagnostics.extend(diagnostics.of_scores(scores, findings.varies, report.rate_from_noise if report else 0))
@@ -69,9 +72,9 @@ def assess(
     scores.diagnostics.extend(_of_attack(report, scorer, split.fitting, scores) if report else ())
     return scores, Evidence(
         fooled=_bits(fooled),
-        sent_to_target=target and "".join(np.where(target[0], list(_bits(target[1])), "-")),
-        correct_clean=correct and _bits(correct[0]),
-        correct_perturbed=correct and _bits(correct[1]),
+        sent_to_target=target and _bits(target[1], target[0]),
+        correct_clean=correct and _bits(correct[0], judged),
+        correct_perturbed=correct and _bits(correct[1], judged),
         examples=scorer.examples(scored, delta, clean, after),
     )
 
@@ -86,5 +89,5 @@ def _of_attack(report: AttackReport, scorer: Scorer, fitting: Subset, scores: Sc
         )
 
 
-def _bits(flags: Flags) -> str:
-    return (flags.astype(np.uint8) + ord("0")).tobytes().decode()
+def _bits(flags: Flags, counted: Flags | bool = True) -> str:
+    return np.where(counted, flags + ord("0"), ord("-")).astype(np.uint8).tobytes().decode()

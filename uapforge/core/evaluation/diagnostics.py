@@ -46,13 +46,14 @@ def of_scores(scores: Scores, varies: bool, rate_from_noise: float) -> Iterator[
     matched = descends and wilson(controls.delta, controls.images)[1] > controls.pattern
     pattern = 0 if matched or scores.targeted_success is not None else controls.pattern
     best = max(controls.noise, pattern, controls.self_flip)
-    if controls.delta <= best:
+    if controls.delta <= best and controls.delta < 1:
         message = f"δ fools {controls.delta:.1%} where a control that needs no optimizer fools {best:.1%}."
         remedy = "Do not read this rate as robustness. Raise the budget, and use recipe auto."
         yield Diagnostic.of("no_better_than_controls", message, remedy)
     if scores.targeted_success is not None and scores.targeted_success < 0.5:
-        message = f"Only {scores.targeted_success:.1%} of the other classes' images reached the target."
-        yield Diagnostic.of("target_not_reached", message, "Raise the budget or xi, or choose another target.")
+        message = f"Only {scores.targeted_success:.1%} of the other images reached the target."
+        remedy = f"Raise the budget or {'patch.size' if scores.patch_area else 'xi'}, or choose another target."
+        yield Diagnostic.of("target_not_reached", message, remedy)
     if varies:
         message = f"The model's output varies between calls; it changes {controls.self_flip:.1%} of its own answers."
         remedy = "Turn its randomness off, or read the rate against controls.self_flip."

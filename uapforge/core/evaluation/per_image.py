@@ -18,7 +18,7 @@ _STEPS = 10
 
 def measure(scorer: Scorer, network: Network, scored: Subset, clean: Answers, universal: Delta) -> PerImage:
     """Projected gradient descent (Madry et al. 2018) from the universal δ. `network` gives only the gradients."""
-    subset, task, threat = scored[: 16 if is_large(scorer.threat.shape) else 64], scorer.task, scorer.threat
+    subset, task, threat = scored[: 16 if is_large(scorer.task.model.shape) else 64], scorer.task, scorer.threat
     images, clean = batching.to_float(subset.pixels(task.model.device)), clean[: len(subset)]
     deltas = torch.from_numpy(universal).to(images.device).repeat(len(images), 1, 1, 1)
     fooled = np.zeros(len(subset), bool)
@@ -26,7 +26,7 @@ def measure(scorer: Scorer, network: Network, scored: Subset, clean: Answers, un
     @torch.enable_grad()
     def gradients(rows: slice) -> torch.Tensor:
         leaf = deltas[left[rows]].requires_grad_()
-        leads = task.lead(network(threat.apply(images[left[rows]], leaf)), clean[left[rows]])
+        leads = task.lead(network(threat.apply(images[left[rows]], leaf, subset.rows[left[rows]])), clean[left[rows]])
         scorer.cost.count(gradient=len(leaf))
         return torch.autograd.grad(leads.sum(), leaf)[0].nan_to_num(0, 0, 0)
 

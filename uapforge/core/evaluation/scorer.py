@@ -43,7 +43,7 @@ class Scorer:
     def outputs(self, subset: Subset, delta: Delta | None) -> Tensor:
         model, images = self.task.model, subset.images[subset.rows]
         if delta is not None:
-            images = self.threat.apply_8bit(images, delta)
+            images = self.threat.apply_8bit(images, delta, subset.rows)
         pixels = torch.from_numpy(process(images, self.processing, subset.rows)).to(model.device)
         return batching.forward(model.reference, pixels, self.cost)
 
@@ -52,7 +52,8 @@ class Scorer:
         return np.concatenate([self.task.answers(self.outputs(block, delta)) for block in blocks])
 
     def fooling_rate(self, subset: Subset, delta: Delta) -> float:
-        return float(self.task.fooled(self.answers(subset), self.answers(subset, delta)).mean())
+        clean = self.answers(subset)
+        return float(self.task.among(clean).fooled(clean, self.answers(subset, delta)).mean())
 
     def cached_clean_answers(self, subset: Subset) -> Answers:
         def build(folder: Path) -> None:
@@ -65,28 +66,30 @@ class Scorer:
         """All that the answers on these images depend on, for a key in the cache."""
         model = self.task.model
         runtime = (version("uapforge"), torch.__version__, model.device.type, torch.get_num_threads())
-        record = self.task.answers(torch.zeros(1, model.classes.count)).dtype
+        record = self.task.answers(torch.zeros(1, model.classes.count)).dtype, self.task.rule
         return model.sha256, behaviour_of(model, subset, self.cost), record, subset.sha256, self.processing, runtime
 
     def examples(self, subset: Subset, delta: Delta, clean: Answers, after: Answers) -> list[Example]:
         """Three fooled images and one that is not, where there are such."""
         fooled = self.task.fooled(clean, after)
         chosen = [*np.flatnonzero(fooled)[:3], *np.flatnonzero(~fooled)[:4]][:4]
+        images = subset.images[subset.rows[chosen]]
+        perturbed = self.threat.apply_8bit(images, delta, subset.rows[chosen])
         return [
             Example(
                 clean_png=base64.b64encode(png_of(image)).decode(),
-                perturbed_png=base64.b64encode(png_of(self.threat.apply_8bit(image, delta))).decode(),
+                perturbed_png=base64.b64encode(png_of(changed)).decode(),
                 clean_answer=self.task.describe(clean[position]),
                 perturbed_answer=self.task.describe(after[position]),
             )
-            for position, image in zip(chosen, subset.images[subset.rows[chosen]], strict=True)
+            for position, image, changed in zip(chosen, images, perturbed, strict=True)
         ]
 
     def psnr(self, subset: Subset, delta: Delta) -> float:
         """From the mean squared error over all scored images, after clipping. 100 dB stands for no change."""
         total = 0.0
         for start in range(0, len(subset), 32):
-            images = subset.images[subset.rows[start : start + 32]]
-            change = self.threat.apply_8bit(images, delta).astype(np.int32) - images
+            images = subset.images[rows := subset.rows[start : start + 32]]
+            change = self.threat.apply_8bit(images, delta, rows).astype(np.int32) - images
             total += float(np.square(change).sum(dtype=np.int64))
         return -10 * math.log10(max(total / (len(subset) * math.prod(self.task.model.shape) * 255**2), 1e-10))

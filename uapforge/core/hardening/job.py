@@ -51,6 +51,8 @@ def run_hardening(
     inputs = load()
     original = inputs.models[spec.model]
     _check_trainable(original)
+    if (task := spec.task or original.task) not in (None, "single_label"):
+        raise InputError(f"only single-label classifiers can be hardened, and the task here is {task}", "task")
     original.to(device)
     images = parts.split_of(spec, inputs, cache, (sys.maxsize, 0), None)
     plan = Plan.of(original.shape, spec.budget, spec.harden)

@@ -65,9 +65,11 @@ def _refusal(architecture: str, misfit: dict[str, list[str]]) -> InputError:
 def empty(config: ModelConfig) -> Iterator[nn.Module]:
     """The networks that the name may mean, untrained. Never none."""
     library, _, name = config.architecture.rpartition("/")
-    classes, channels = config.num_classes or 1000, config.pretrained_cfg.input_size[0]
+    classes, channels = config.head_size, config.pretrained_cfg.input_size[0]
     own: dict[str, Callable[[int, int], nn.Module]] = dict(cifar.ARCHITECTURES)
     own |= {plugin.name: plugin.load() for plugin in entry_points(group=PLUGIN_GROUP, name=name)}
+    if not (classes or is_timms(config)):
+        raise InputError(f"only timm's architectures load without a head; send {name} as ONNX, with --task embedding")
     if name in own:
         yield own[name](classes, channels)
         return
@@ -81,7 +83,7 @@ def empty(config: ModelConfig) -> Iterator[nn.Module]:
             f"unknown architecture {config.architecture!r}; name one of timm's or torchvision's, a plugin's, or one "
             f"of {', '.join(cifar.ARCHITECTURES)}. `models convert --arch FILE.py:CLASS` makes ONNX of any other"
         )
-    if in_torchvision:
+    if in_torchvision and classes:
         yield _of_torchvision(name, classes, channels, bool(config.model_args.get("transform_input")))
 
 
@@ -101,7 +103,7 @@ def _of_timm(config: ModelConfig, **loading: Any) -> nn.Module:
     # `create_model`'s own parameters can name files and URLs, so a config may not set them.
     if reserved := config.model_args.keys() & inspect.signature(timm.create_model).parameters.keys():
         raise InputError(f"model_args may not set {sample_of(reserved)}")
-    options: dict[str, Any] = {"num_classes": config.num_classes or 1000, "in_chans": channels}
+    options: dict[str, Any] = {"num_classes": config.head_size, "in_chans": channels}
     options |= {"global_pool": config.global_pool}
     if getattr(timm.models.get_pretrained_cfg(name), "fixed_input_size", False):
         options["img_size"] = (height, width)
@@ -116,7 +118,7 @@ def _loaded_by_timm(config: ModelConfig, weights: Weights) -> nn.Module | None:
     """Through the filter with which timm reads the names and shapes of its older and foreign checkpoints."""
     if not (weights and is_timms(config)):
         return None
-    stated = {"num_classes": config.num_classes or 1000, "input_size": config.pretrained_cfg.input_size}
+    stated = {"num_classes": config.head_size, "input_size": config.pretrained_cfg.input_size}
     overlay = stated | {"state_dict": weights, "source": "", "label_offset": 0}
     try:
         one, other = (_of_timm(config, pretrained=True, pretrained_cfg_overlay=dict(overlay)) for _ in range(2))

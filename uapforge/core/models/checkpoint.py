@@ -64,7 +64,8 @@ def convert(file: Path, folder: Path, architecture: str, given: Description) -> 
     outline = _Outline.of(architecture, given.config("a checkpoint", architecture, known, 3, _ODD_COUNT))
 
     def load(weights: Weights) -> Loaded:
-        classes = state_dicts.class_count(weights, outline.heads)
+        headless = given.task == "embedding" and not is_own and weights.keys().isdisjoint(outline.heads)
+        classes = 0 if headless else state_dicts.class_count(weights, outline.heads)
         config = given.config("a checkpoint", architecture, known, outline.channels(weights), classes)
         if not is_own:
             return config, _only_reading(config, weights)

@@ -19,17 +19,16 @@ from uapforge.datasets.classes import Classes
 from uapforge.datasets.pictures import Transform
 from uapforge.errors import InputError
 from uapforge.schemas.model_config import Preprocessing, evident_output, which_output
-from uapforge.schemas.tasks import TaskName, unsupported
+from uapforge.schemas.tasks import TaskName
 
 Network = Callable[[Tensor], Any]
 _LEAST = 1e-36
 SATURATED_LEAD = -math.log(_LEAST) - 1
 """A probability that was too small to tell from 0 leaves this lead at least, and no gradient."""
-_A_MODEL = {"multi_label": "a multi-label model", "embedding": "an embedding, of length 1"}
 
 
 class Logits(nn.Module):
-    """RGB images in [0, 1] to N×K float32 logits, K ≥ 2, whatever the network ends in."""
+    """RGB images in [0, 1] to N×K float32 logits or embeddings, K ≥ 2, whatever the network ends in."""
 
     mean: Tensor
     std: Tensor
@@ -116,14 +115,12 @@ class Classifier:
         if self.rival_outputs:
             raise InputError(which_output(self.name, self.rival_outputs), "output")
 
-    def check_task_is_supported(self) -> None:
-        if self.task not in (None, "single_label"):
-            shown = {"sigmoid": "sigmoids"}.get(self.reference.head, "outputs")
-            raise InputError(
-                f"{self.name} has the {self.classes.count} {shown} of {_A_MODEL[self.task]}; {unsupported(self.task)}. "
-                "If exactly one class applies to each image after all, set task (--task) to single_label",
-                "task",
-            )
+    def class_index(self, given: int | str, field: str) -> int:
+        """Of a class or tag that the spec's `field` names."""
+        index, last = given if isinstance(given, int) else self.classes.find(given), self.classes.count - 1
+        if index is None or index > last:
+            raise InputError(f"{self.name} has no class {given!r}; give a class's name or 0 to {last}", field)
+        return index
 
     def unconfirmed(self) -> str | None:
         """What only its owner can say, or labels that it agrees with."""
@@ -133,14 +130,16 @@ class Classifier:
             return None
         return (
             f"nothing confirms that {self.name} gives the scores of {self.classes.count:,} classes that exclude each "
-            "other, and not tags, a regression or an embedding. If it does, set task (--task) to single_label"
+            "other, and not tags, a regression or an embedding. Set task (--task) to single_label if it does, or "
+            "else to multi_label or embedding"
         )
 
     def summary(self) -> dict[str, Any]:
         return {
             "input_size": self.shape,
             "outputs": self.classes.count,
-            "classes": self.task and self.classes.count,
+            "task": self.task,
+            "classes": self.classes.count if self.task in ("single_label", "multi_label") else None,
             "unconfirmed": self.unconfirmed(),
             "cannot_be_attacked": self.differentiable if isinstance(self.differentiable, str) else None,
             "files": self.files,
@@ -178,7 +177,7 @@ def assemble(
     reference.output = evident or next(iter(found))
     if not outputs.is_vector(scores := found[reference.output], 2):
         shape = "×".join(map(str, scores.shape[1:]))
-        wrong = f"{name} gives {shape} numbers an image, as a detector or a feature map does, and not class scores"
+        wrong = f"{name} gives {shape} numbers an image, as a detector or a feature map does, and not one vector"
         raise InputError(wrong if evident else which_output(name, list(found)))
     reference.head, shown = _head_and_task(reference, scores.reshape(2, -1).float(), preprocessing.input_size)
     count = max(2, scores[0].numel())

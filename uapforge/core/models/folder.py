@@ -92,7 +92,7 @@ def assemble_as(config: ModelConfig, name: str, network: Network, identity: str,
         config.label_names,
         identity,
         files=files,
-        task=config.task,
+        task=config.task or (None if config.head_size else "embedding"),
         published_as_classifier=config.published_as_classifier,
         output=config.output,
     )

@@ -1,4 +1,4 @@
-"""An image classifier in the `transformers` layout, without remote code."""
+"""An image classifier or backbone in the `transformers` layout, without remote code."""
 
 from collections.abc import Iterator
 from dataclasses import replace
@@ -9,7 +9,7 @@ import numpy as np
 import transformers
 from PIL import Image
 from safetensors import SafetensorError
-from torch import Tensor
+from torch import Tensor, nn
 
 from uapforge.core.models import probes
 from uapforge.core.models.classifier import Classifier, assemble
@@ -18,7 +18,7 @@ from uapforge.datasets.pictures import Transform
 from uapforge.errors import InputError, parsed, sample_of
 from uapforge.files import archives
 from uapforge.schemas.model_config import Preprocessing
-from uapforge.schemas.tasks import unsupported
+from uapforge.schemas.tasks import TaskName
 
 # Other keys can point `transformers` at further repositories, files or kernels.
 _REFUSED_KEYS = ("auto_map", "backbone", "quantization_config", "transformers_weights", "attn_implementation")
@@ -27,42 +27,68 @@ _REFUSED_KEYS = ("auto_map", "backbone", "quantization_config", "transformers_we
 def load(name: str, folder: Path, values: dict[str, Any]) -> Classifier:
     files = hashes_of(weights_files(folder))
     refused = [key for key in values if key.lstrip("_") in _REFUSED_KEYS and values[key]]
-    if refused or values["model_type"] == "timm_wrapper" or (folder / "adapter_config.json").exists():
+    if refused or str(values["model_type"]).startswith("timm") or (folder / "adapter_config.json").exists():
         raise InputError(f"{name} asks for code or files from elsewhere ({sample_of(refused)}); send it as ONNX")
-    if (kinds := values.get("architectures")) and all(str(kind).endswith("Model") for kind in kinds):
-        raise InputError(f"{name} is a {kinds[0]}, which has no classifier; {unsupported('embedding')}")
     read_json(folder / "preprocessor_config.json")
-    network, processor = _loaded(name, folder)
-    if not network.config.num_labels:
-        raise InputError(f"{name} has no classes; {unsupported('embedding')}")
-    names = [network.config.id2label[index] for index in range(network.config.num_labels)]
-    preprocessing, transform = _preprocessing(name, processor, getattr(network.config, "num_channels", 3))
-    problem = network.config.problem_type
+    kinds = [str(kind) for kind in values.get("architectures") or ()]
+    is_backbone = bool(kinds) and all(kind.endswith(("Model", "ModelWithProjection")) for kind in kinds)
+    network, processor = _loaded(
+        name, folder, _loader(kinds[0]) if is_backbone else transformers.AutoModelForImageClassification
+    )
+    config = getattr(network.config, "vision_config", network.config)
+    names = [] if is_backbone else [config.id2label[index] for index in range(config.num_labels)]
+    preprocessing, transform = _preprocessing(name, processor, getattr(config, "num_channels", 3))
+    problem = getattr(config, "problem_type", None)
+    task: TaskName | None = "multi_label" if problem == "multi_label_classification" else None
     return assemble(
         name,
-        network,
+        _Embedder(network) if is_backbone else network,
         preprocessing,
-        [] if names[0] == "LABEL_0" or len(names) == 1 else names,
+        names if len(names) > 1 and names[0] != "LABEL_0" else [],
         "".join(files.values()) + archives.sha256_of(folder / "config.json") + repr(transform),
         files=files,
-        task="multi_label" if problem == "multi_label_classification" else None,
+        task=task if names else "embedding",
         published_as_classifier=problem != "regression",
         transform=transform,
     )
 
 
-def _loaded(name: str, folder: Path) -> tuple[Any, Any]:
+class _Embedder(nn.Module):
+    """A backbone's projection if it has one, or else its pooled output, or else its class token."""
+
+    def __init__(self, network: Any) -> None:
+        super().__init__()
+        self.network = network
+
+    def forward(self, images: Tensor) -> Any:
+        outputs = getattr(self.network, "get_image_features", self.network)(pixel_values=images)
+        pooled = outputs.get("image_embeds", outputs.get("pooler_output"))
+        return outputs["last_hidden_state"][:, 0] if pooled is None else pooled
+
+
+def _loader(backbone: str) -> Any:
+    """A config may not name the class itself, as some fetch other models."""
+    projected = backbone == "CLIPVisionModelWithProjection"
+    return transformers.CLIPVisionModelWithProjection if projected else transformers.AutoModel
+
+
+def _loaded(name: str, folder: Path, loader: Any) -> tuple[Any, Any]:
     transformers.utils.logging.set_verbosity_error()
     transformers.utils.logging.disable_progress_bar()
     local = {"local_files_only": True, "trust_remote_code": False}
     try:
-        network, loaded = transformers.AutoModelForImageClassification.from_pretrained(
+        network, loaded = loader.from_pretrained(
             folder, use_safetensors=True, output_loading_info=True, ignore_mismatched_sizes=True, **local
         )
         processor = transformers.AutoImageProcessor.from_pretrained(folder, **local)
     except (ValueError, OSError, KeyError, SafetensorError) as error:
-        raise InputError(f"{name} is not an image classifier that transformers can load: {error}") from error
-    if wrong := [key for kind in ("missing_keys", "unexpected_keys", "mismatched_keys") for key in loaded[kind]]:
+        raise InputError(
+            f"{name} is not an image classifier or backbone that transformers can load: {error}"
+        ) from error
+    wrong = [key for each in ("missing_keys", "unexpected_keys", "mismatched_keys") for key in loaded[each]]
+    if wrong and all(str(key).startswith("pooler.") for key in wrong):  # published without it, and so untrained
+        network.pooler = None
+    elif wrong:
         raise InputError(f"the weights do not fit {type(network).__name__}: {sample_of(wrong)}")
     return network, processor
 

@@ -10,6 +10,7 @@ from uapforge.core.priors import scores
 from uapforge.core.priors.fitting_set import FittingSet
 from uapforge.core.priors.prior import make_prior
 from uapforge.core.snapshots import Stateful
+from uapforge.errors import SetupError
 from uapforge.schemas.options import Prior
 
 
@@ -80,6 +81,10 @@ class Sampler(Stateful):
             if options.subset:
                 classes, entropies = self.samples.outputs_under(None).argmax(1), scores.entropy(self.samples, None)
                 self.eligible = self.queue = balanced_subset(classes, entropies, options.subset)
+            if (goal := self.samples.problem.goal).skips_uncounted:
+                self.eligible = self.queue = self.eligible[goal.counted(self.samples.outputs_under(None))]
+                if not len(self.eligible):
+                    raise SetupError("every fitting image meets the target even without δ; give images that do not")
             self.prior.start()
         elif options.refresh_every and self.steps % options.refresh_every == 0:
             self.prior.refresh(delta.to(self.weights.device))

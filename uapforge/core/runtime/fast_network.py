@@ -62,10 +62,12 @@ class FastNetwork:
             self.fallbacks["crops"] = f"on a crop of {side} px, {failure}"
         return not failure
 
-    def cuda_graph(self) -> CudaGraph | None:
+    def cuda_graph(self, under_patch: bool = False) -> CudaGraph | None:
         """For one function that runs this network again and again."""
-        if self.probe.is_cuda and (self.before or self.straight_through):
-            self.fallbacks["cuda_graph"] = "processing and straight-through gradients read values back from the GPU"
+        if self.probe.is_cuda and (self.before or self.straight_through or under_patch):
+            self.fallbacks["cuda_graph"] = (
+                "processing, patches and straight-through gradients read values back from the GPU"
+            )
         elif self.probe.is_cuda:
             return CudaGraph(self.fallbacks)
         return None

@@ -5,7 +5,7 @@ Outputs are a model's N×K floats. `clean` are the same images' outputs or answe
 
 from collections.abc import Iterable
 from dataclasses import dataclass
-from typing import Any, Protocol
+from typing import Any, Protocol, Self
 
 import numpy as np
 import torch
@@ -14,14 +14,26 @@ from torch import Tensor
 
 from uapforge.core.models.classifier import Classifier
 from uapforge.datasets.pack import Dataset
+from uapforge.errors import SetupError
 from uapforge.schemas.options import LossName
-from uapforge.schemas.results import Breakdown, Diagnostic
+from uapforge.schemas.results import Diagnostic
+from uapforge.schemas.tasks import TaskName
 
 Answers = NDArray[np.void]
 """One record an image, with fields of the task's own. Others only slice, join and store them."""
 Labels = NDArray[Any]
 Flags = NDArray[np.bool_]
 """One an image."""
+PREPROCESSING = (
+    "mean and std or the channel order are not those of training, the weights are not trained, "
+    "or the images are of another kind"
+)
+"""The likely causes of most faults."""
+
+
+def check_finite(model: Classifier, outputs: Tensor) -> None:
+    if not outputs.isfinite().all():
+        raise SetupError(f"{model.name} gives NaN or infinite outputs; check its weights, mean and std")
 
 
 def entropy_of(probabilities: Tensor) -> Tensor:
@@ -38,6 +50,10 @@ class Goal(Protocol):
         """If so, neither `margins` nor `loss` reads the values of `clean`."""
 
     @property
+    def skips_uncounted(self) -> bool:
+        """Whether so few images may be `counted` that the others must be left out of the batches."""
+
+    @property
     def temperature(self) -> float:
         """The unit of `margins`, so that no loss depends on the size of a model's outputs."""
 
@@ -51,18 +67,21 @@ class Goal(Protocol):
         """Which images count in a rate: not those that meet the goal without δ."""
 
     def probabilities(self, outputs: Tensor, /) -> Tensor:
-        """N×K, summing to 1 for each image. Priors read the model's uncertainty from these."""
+        """One row, summing to 1, for each image. Priors read the model's uncertainty from these."""
 
 
 @dataclass(frozen=True)
 class Comparison:
     """What a task makes of the answers before and after δ."""
 
-    breakdown: Breakdown
+    figures: dict[str, Any]
+    """The task's own fields of the result."""
     correct: tuple[Flags, Flags] | None
     """Before and after; None without labels."""
     target: tuple[Flags, Flags] | None
     """The images that could be sent to the target, and those that were; None without a target."""
+    judged: Flags | None = None
+    """The images that count in an accuracy, if not all do."""
 
 
 class Task(Protocol):
@@ -71,11 +90,25 @@ class Task(Protocol):
     @property
     def model(self) -> Classifier: ...
 
+    @property
+    def name(self) -> TaskName: ...
+
+    @property
+    def rule(self) -> object:
+        """The user's settings that answers and `fooled` depend on, for a key in the cache."""
+
+    @property
+    def goal_sample(self) -> int:
+        """How many fitting images an attack's goal is made from; 0 if it keeps nothing of them but a temperature."""
+
     def goal(self, sample: Tensor) -> Goal:
-        """`sample` are clean outputs, which set the temperature."""
+        """`sample` are clean outputs."""
 
     def answers(self, outputs: Tensor) -> Answers:
         """Raises if the outputs are not finite."""
+
+    def among(self, clean: Answers) -> Self:
+        """The task on these scored images, as an answer may depend on the others. `describe` and `fooled` need it."""
 
     def describe(self, answer: np.void) -> str:
         """For a picture's caption."""

@@ -2,6 +2,7 @@
 
 import math
 from dataclasses import dataclass
+from typing import ClassVar
 
 import numpy as np
 import torch
@@ -9,7 +10,7 @@ from torch import Tensor
 
 from uapforge.core.threats import eight_bit, patterns
 from uapforge.core.threats.threat import Shape
-from uapforge.files.perturbations import Delta, Pixels, levels_of
+from uapforge.files.perturbations import Delta, Keys, Pixels, levels_of
 from uapforge.schemas.fields import LEVEL, levels_within
 from uapforge.schemas.options import Norm
 
@@ -21,6 +22,8 @@ class Additive:
     """The largest entry, a whole number of levels."""
     scale: float
     """The largest root mean square: L2 per pixel, so that it bounds a tile as it does the whole."""
+    extent: ClassVar[int] = 0
+    neutral: ClassVar[float] = 0
 
     @classmethod
     def within(cls, shape: Shape, norm: Norm, xi: float, min_psnr: float | None = None) -> "Additive":
@@ -40,10 +43,10 @@ class Additive:
     def is_box(self) -> bool:
         return self.scale >= self.peak
 
-    def apply(self, images: Tensor, delta: Tensor) -> Tensor:
+    def apply(self, images: Tensor, delta: Tensor, keys: Keys | None = None) -> Tensor:
         return (images + tiled(delta, *images.shape[2:])).clamp(0, 1)
 
-    def apply_8bit(self, images: Pixels, delta: Delta) -> Pixels:
+    def apply_8bit(self, images: Pixels, delta: Delta, keys: Keys) -> Pixels:
         return eight_bit.add(images, delta)
 
     def project(self, delta: Tensor) -> Tensor:
@@ -72,9 +75,9 @@ class Additive:
             low, high = (middle, high) if rounded(middle).double().square().sum() <= limit else (low, middle)
         return rounded(low) / 255
 
-    def norms(self, delta: Delta) -> tuple[float, float]:
+    def size_of(self, delta: Delta) -> dict[str, float]:
         levels = levels_of(delta)
-        return float(np.abs(levels).max() / 255), float(np.linalg.norm(levels / 255))
+        return {"linf": float(np.abs(levels).max() / 255), "l2": float(np.linalg.norm(levels / 255))}
 
     def noise(self, seed: int) -> Tensor:
         return torch.randn(self.shape, generator=torch.Generator().manual_seed(seed)).sign() * self.scale

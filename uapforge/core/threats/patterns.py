@@ -72,6 +72,8 @@ def rank(names: Collection[str], losses: Callable[[str, slice], Tensor], passes:
 
     `losses` gives a pattern's values on a slice of some endless row of images, lower being better.
     """
+    if len(names) == 1:
+        return [*names]
     totals, start, counts = dict.fromkeys(names, 0.0), 0, (len(names), max(6, len(names) // 4), 3)
     for count in counts:
         rows = slice(start, start := start + max(1, passes // len(counts) // count))

@@ -5,17 +5,13 @@ import io
 
 import numpy as np
 import torch
-from numpy.typing import NDArray
 from PIL import Image
 from torch import Tensor
 from torch.nn import functional
 
 from uapforge.core.threats import jpeg
-from uapforge.files.perturbations import Pixels, picture_of, pixels_of
+from uapforge.files.perturbations import Keys, Pixels, picture_of, pixels_of
 from uapforge.schemas.options import Processing
-
-Keys = NDArray[np.integer]
-"""One an image. It decides which scale and quality the image gets from a range."""
 
 _IRRATIONAL = np.array([0.7548776662, 0.5698402910])
 """Their multiples modulo 1 cover a square evenly (Roberts 2018)."""

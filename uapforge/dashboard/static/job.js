@@ -49,8 +49,13 @@ export async function jobPage(view, signal, id) {
     const model = button(job.result.hardened ? "Hardened model (zip)" : "Rejected copy (zip)", () => save(`models/${name}/download`, `${name}.zip`));
     return fill(view, heading(), downloads(DOWNLOADS.slice(3), model), await report(`jobs/${id}`), again);
   }
-  const harden = h("p", {}, link(`/harden/${id}`, "Harden this model"));
-  if (job.result) return fill(view, heading(), downloads(DOWNLOADS), await report(`jobs/${id}`), photoTrial(job, signal), again, harden);
+  if (job.result) {
+    const { task, patch_area: isPatch, retrieval } = job.result;
+    const png = isPatch && button("Patch (PNG)", () => save(`jobs/${id}/perturbation?format=png`, "perturbation.png"));
+    const needsGallery = retrieval && retrieval.threshold == null;
+    const harden = task === "single_label" && !isPatch && h("p", {}, link(`/harden/${id}`, "Harden this model"));
+    return fill(view, heading(), downloads(DOWNLOADS, png), await report(`jobs/${id}`), !needsGallery && photoTrial(job, signal), again, harden);
+  }
   if (job.error) return fill(view, heading(), h("p", { class: "note failed" }, job.error.message), again);
   if (job.spec.harden) return fill(view, heading(), h("p", {}, "It left no model."), again);
   const kept = job.progress?.step > 0;
@@ -76,7 +81,8 @@ function photoTrial(job, signal) {
     try {
       fill(answer, "Uploading…");
       const { name } = await upload("dataset", `photo-${session.caller.name}`.slice(0, 100), file);
-      let trial = await post("jobs", { model: job.spec.model, dataset: name, perturbation: job.id, task: "single_label", priority: 10, tags: ["photo"] });
+      const { model, patch, threshold } = job.result.provenance.spec;
+      let trial = await post("jobs", { model, dataset: name, perturbation: job.id, task: job.result.task, patch, threshold, priority: 10, tags: ["photo"] });
       await keepFresh(signal, 0.4, async () => {
         fill(answer, describe((trial = await get(`jobs/${trial.id}`))));
         return trial.finished_at;

@@ -2,7 +2,7 @@
 import { get, post } from "./api.js";
 import { field, fill, form, h, link, options } from "./dom.js";
 
-const NUMBERS = ["budget.gradients", "budget.seconds", "min_psnr", "seed", "target", "harden.max_accuracy_loss"];
+const NUMBERS = ["budget.gradients", "budget.seconds", "min_psnr", "seed", "target", "patch.size", "harden.max_accuracy_loss"];
 const THREAT = ["model", "dataset", "eval_dataset", "norm", "xi", "min_psnr", "processing", "holdout", "task", "single_class", "ignore_labels", "split_seed"];
 
 function specOf({ more, ...values }) {
@@ -53,7 +53,9 @@ async function formPage(view, earlierId, hardens) {
     field("Recipe", select("recipe", schemas.JobSpec.properties.recipe.enum)),
     field("Gradient images", input("budget.gradients", { inputmode: "numeric" }), "Enough to near the plateau if empty"),
     field("Seconds", input("budget.seconds", { inputmode: "decimal" }), "An optional limit on fitting"),
-    field("Target class", input("target"), "Optional: an index or a name"),
+    field("Target class", input("target"), "Optional: the index or name of a class or tag"),
+    field("Patch size", input("patch.size", { inputmode: "decimal" }), "Optional, in place of ξ: pixels, or a share of the area"),
+    field("Task", select("task", ["single_label", "multi_label", "embedding"], "the model's")),
     field("Least PSNR", input("min_psnr", { inputmode: "decimal" }), "Optional, in dB"),
   ];
   const training = [

@@ -9,6 +9,7 @@ from numpy.typing import NDArray
 from uapforge import limits
 from uapforge.datasets.items import Item
 from uapforge.datasets.labels import Label, labelled
+from uapforge.datasets.tags import Tags
 from uapforge.errors import InputError
 
 _ROUNDING_ERROR = 1e-4
@@ -73,13 +74,16 @@ def texts(array: NDArray[Any]) -> list[str]:
 
 
 def flat_labels(labels: NDArray[Any], count: int) -> list[Label]:
-    """From indices, N×1, one-hot rows or names."""
+    """From indices, N×1, one-hot or multi-hot rows, or names."""
     if labels.ndim == 2 and labels.shape[1] > 1 and labels.dtype.kind in "fiub":
-        if not np.allclose(labels.sum(1), 1, atol=1e-2):
-            raise InputError("labels with several columns must be one-hot; multi-label data is not supported")
-        labels = labels.argmax(1)
+        if np.allclose(labels.sum(1), 1, atol=1e-2):
+            labels = labels.argmax(1)
+        elif not np.isin(labels, (0, 1)).all():
+            raise InputError("labels with several columns must be one-hot, or for tags, nothing but 0 and 1")
+        elif len(labels) == count:
+            return [Tags.of_row(row).label() for row in labels.tolist()]
     if labels.size != count:
-        raise InputError(f"there are {count:,} images, but labels of shape {labels.shape}")
+        raise InputError(f"there are {count:,} images, but labels of shape {labels.shape}; give one row an image")
     labels = labels.reshape(count)
     if labels.dtype.kind in "US":
         return list(texts(labels))

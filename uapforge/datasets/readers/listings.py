@@ -13,12 +13,15 @@ from uapforge.datasets.readers import tables
 from uapforge.datasets.readers.finder import Finder
 from uapforge.datasets.readers.tables import Table
 from uapforge.datasets.splits import plain
+from uapforge.datasets.tags import Tags
 from uapforge.errors import InputError
 
 _Rows = list[Sequence[Entry]]
 """For each row, the images that it may mean."""
 _FEW = 0.1
 """A table that names a smaller share of the images is no source of labels, unless its name says so."""
+_FLAGS = {"0": 0, "1": 1, "0.0": 0, "1.0": 1, "false": 0, "true": 1}
+_MULTI_HOT = "multi-hot"
 
 
 @dataclass(frozen=True)
@@ -111,28 +114,39 @@ def labellings(listings: Sequence[Listing], images: Sequence[Entry], account: Ac
         if rows < _FEW * len(images) and not _is_for_labels(file):
             account.skip((listing.table.file for listing in group), "it names few of the images")
             continue
-        columns = [_with_one_hot_joined(listing.others()) for listing in group]
+        columns = [_with_flags_joined(listing.others()) for listing in group]
         for name in dict.fromkeys(name for each in columns for name in each):
             parts = [(listing, each[name]) for listing, each in zip(group, columns, strict=True) if name in each]
             values, fault = _values(parts, positions)
             found = labels.of_column(name, values)
             if _is_for_labels(file):
-                rank, sure = min(found.rank, labels.LIKELY), found.sure
+                # Tags go before the columns that they are made of, and give way to a column of classes.
+                of_tags = name == _MULTI_HOT or plain(name) == "tags"
+                outranked = not of_tags and any(_MULTI_HOT in each for each in columns)
+                rank, sure = min(found.rank, labels.LIKELY + outranked), found.sure or of_tags
             else:  # a split's own table competes with the folders; any other may hold predictions
                 sure = found.sure and not kind
                 rank = labels.LIKELY + (not sure)
             yield replace(found, name=f"{file.file_name}:{name}", rank=rank, sure=sure, fault=found.fault or fault)
 
 
-def _with_one_hot_joined(columns: dict[str, list[Any]]) -> dict[str, list[Any]]:
-    """Columns of 0 and 1 with a single 1 in each row, as one column of their names."""
-    flags = {name: cells for name, cells in columns.items() if all(str(cell) in ("0", "1") for cell in cells)}
-    rows = [
-        [name for name, cell in zip(flags, row, strict=True) if int(cell)] for row in zip(*flags.values(), strict=True)
-    ]
-    if len(flags) < 2 or any(len(row) != 1 for row in rows) or any(map(labels.says_labels, flags)):
+def _with_flags_joined(columns: dict[str, list[Any]]) -> dict[str, list[Any]]:
+    """Columns of 0 and 1 as one column: of their names if each row has a single 1, and otherwise of tags."""
+    columns = {name: _allowing_no_tag(cells) if plain(name) == "tags" else cells for name, cells in columns.items()}
+    flags = {name: cells for name, cells in columns.items() if all(str(cell).lower() in _FLAGS for cell in cells)}
+    if len(flags) < 2 or any(map(labels.says_labels, flags)):
         return columns
-    return {"one-hot": [row[0] for row in rows]} | {name: c for name, c in columns.items() if name not in flags}
+    header = list(flags)
+    rows = [Tags.of_row([_FLAGS[str(c).lower()] for c in row], header) for row in zip(*flags.values(), strict=True)]
+    if any(len(row.names) != 1 for row in rows):
+        return {_MULTI_HOT: [row.label() for row in rows]} | columns
+    return {"one-hot": [row.names[0] for row in rows]} | {name: c for name, c in columns.items() if name not in flags}
+
+
+def _allowing_no_tag(cells: list[Any]) -> list[Any]:
+    """In a column of text. One of lists has its empty ones."""
+    is_text = any(isinstance(cell, str) for cell in cells)
+    return [cell or Tags([], []).label() for cell in cells] if is_text else cells
 
 
 def _values(parts: Sequence[tuple[Listing, list[Any]]], positions: Mapping[Entry, int]) -> tuple[list[Any], str | None]:

@@ -7,7 +7,7 @@ import numpy as np
 
 from uapforge.core.models.classifier import SATURATED_LEAD, Classifier
 from uapforge.core.tasks.single_label.label_order import other_order
-from uapforge.core.tasks.task import Answers, Labels
+from uapforge.core.tasks.task import PREPROCESSING, Answers, Labels
 from uapforge.intervals import wilson
 from uapforge.schemas.results import Diagnostic
 
@@ -15,10 +15,6 @@ _NEAR_CHANCE = 0.2
 """Of the way from chance to perfect."""
 _ABSURD_LEAD = 75
 """In logits. Trained models lead by 2 to 20."""
-_PREPROCESSING = (
-    "mean and std or the channel order are not those of training, the weights are not trained, "
-    "or the images are of another kind"
-)
 
 
 def near_chance(model: Classifier, answers: Answers, labels: Labels, strict: bool) -> str | None:
@@ -26,7 +22,7 @@ def near_chance(model: Classifier, answers: Answers, labels: Labels, strict: boo
     if accuracy >= chance + (0.6 if strict else _NEAR_CHANCE) * (1 - chance):
         return None
     causes = other_order(answers["class"], labels, model.classes) or (
-        f"Likely causes: the labels are in another order than the model's classes, {_PREPROCESSING}"
+        f"Likely causes: the labels are in another order than the model's classes, {PREPROCESSING}"
     )
     return (
         f"{model.name} gets {accuracy:.1%} of {len(answers)} clean images right, where chance is {chance:.1%}. "
@@ -45,7 +41,7 @@ def one_answer(model: Classifier, answers: Answers, labels: Labels | None, stric
         return None
     return (
         f"{model.name} answers {commonest!r} for {share:.0%} of {len(answers)} clean images. Likely causes: "
-        f"{_PREPROCESSING}. If the images really are of one class, set single_class"
+        f"{PREPROCESSING}. If the images really are of one class, set single_class"
     )
 
 
@@ -53,13 +49,13 @@ def extreme_confidence(model: Classifier, answers: Answers, strict: bool) -> str
     if (lead := float(np.median(answers["lead"]))) > _ABSURD_LEAD:
         return (
             f"{model.name} is absurdly sure of {len(answers)} clean images: its top logit typically leads by "
-            f"{lead:.0f}, as when inputs are on too large a scale. Likely causes: {_PREPROCESSING}. "
+            f"{lead:.0f}, as when inputs are on too large a scale. Likely causes: {PREPROCESSING}. "
             "If none holds, give labels"
         )
     if answers["entropy"].mean() > (0.9 if strict else 0.97) * math.log(model.classes.count):
         return (
             f"{model.name} gives near-flat outputs on {len(answers)} clean images: its top probability averages "
-            f"{answers['confidence'].mean():.2%}. Likely causes: {_PREPROCESSING}"
+            f"{answers['confidence'].mean():.2%}. Likely causes: {PREPROCESSING}"
         )
     return None
 

@@ -3,6 +3,7 @@
 import math
 from collections.abc import Callable
 from dataclasses import dataclass
+from typing import ClassVar
 
 import torch
 from torch import Tensor
@@ -17,6 +18,7 @@ class ClassGoal:
 
     target: int | None
     temperature: float
+    skips_uncounted: ClassVar[bool] = False
 
     @property
     def targeted(self) -> bool:

@@ -2,6 +2,7 @@
 
 from collections.abc import Iterator
 from dataclasses import dataclass, field
+from typing import ClassVar, Self
 
 import numpy as np
 import torch
@@ -11,19 +12,11 @@ from uapforge.core.models.classifier import Classifier
 from uapforge.core.tasks.single_label import checks, losses
 from uapforge.core.tasks.single_label.answers import answers_of
 from uapforge.core.tasks.single_label.breakdown import breakdown
-from uapforge.core.tasks.task import Answers, Comparison, Flags, Goal, Labels
+from uapforge.core.tasks.task import Answers, Comparison, Flags, Goal, Labels, check_finite
 from uapforge.datasets.pack import Dataset
-from uapforge.errors import InputError, SetupError
+from uapforge.errors import InputError
 from uapforge.schemas.results import Diagnostic
-from uapforge.schemas.tasks import unsupported
-
-
-def class_index(model: Classifier, target: int | str) -> int:
-    index = target if isinstance(target, int) else model.classes.find(target)
-    if index is None or index >= model.classes.count:
-        last = model.classes.count - 1
-        raise InputError(f"{model.name} has no class {target!r}; give a class's name or 0 to {last}", "target")
-    return index
+from uapforge.schemas.tasks import TaskName
 
 
 @dataclass(frozen=True)
@@ -36,14 +29,19 @@ class SingleLabel:
     ignore_labels: bool = False
     _labels: dict[Dataset, Labels | None] = field(default_factory=dict, init=False)
     """Matching goes over a whole dataset, and each phase of a job asks."""
+    name: ClassVar[TaskName] = "single_label"
+    rule: ClassVar[None] = None
+    goal_sample: ClassVar[int] = 0
 
     def goal(self, sample: Tensor) -> Goal:
         return losses.ClassGoal(self.target, losses.temperature_of(sample))
 
     def answers(self, outputs: Tensor) -> Answers:
-        if not outputs.isfinite().all():
-            raise SetupError(f"{self.model.name} gives NaN or infinite outputs; check its weights, mean and std")
+        check_finite(self.model, outputs)
         return answers_of(outputs)
+
+    def among(self, clean: Answers) -> Self:
+        return self
 
     def describe(self, answer: np.void) -> str:
         return self.model.classes.name(answer["class"])
@@ -63,7 +61,7 @@ class SingleLabel:
     def compare(self, clean: Answers, after: Answers, labels: Labels | None) -> Comparison:
         elsewhere = (clean["class"] != self.target) & (labels != self.target)
         return Comparison(
-            breakdown(clean, after, labels, self.model.classes),
+            {"classes": self.model.classes.count, "breakdown": breakdown(clean, after, labels, self.model.classes)},
             correct=None if labels is None else (clean["class"] == labels, after["class"] == labels),
             target=None if self.target is None else (elsewhere, elsewhere & (after["class"] == self.target)),
         )
@@ -74,7 +72,7 @@ class SingleLabel:
     def check_outputs(self, sample: Tensor) -> None:
         if self.model.reference.head == "softmax" and not self.stated and sample.logsumexp(1).abs().max() > 0.02:
             wrong = f"the scores of {self.model.name} do not sum to 1 on these images"
-            raise InputError(f"{wrong}; {unsupported('multi_label')}")
+            raise InputError(f"{wrong}; set task to say what they are", "task")
 
     def fault(self, clean: Answers, labels: Labels | None, strict: bool = False) -> str | None:
         if labels is not None and (fault := checks.near_chance(self.model, clean, labels, strict)):

@@ -1,0 +1,1 @@
+"""Models whose answer is a vector, compared with others by the cosine, as in face matching and image search."""
