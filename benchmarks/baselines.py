@@ -92,27 +92,45 @@ def _margin(logits, clean):
     return ((logits.gather(1, answers)[:, 0] - logits.scatter(1, answers, -torch.inf).amax(1)) / 3).sigmoid()
 
 
+def _tag_entropy(logits, clean):
+    return (
+        -functional.binary_cross_entropy_with_logits(logits, (clean > 0).float(), reduction="none").sum(1).clamp(max=9)
+    )
+
+
 PLAIN_LOSSES = {
-    "cross-entropy": lambda z, clean: -functional.cross_entropy(z, clean.argmax(1), reduction="none").clamp(max=9),
-    "margin": _margin,
-    "cosine": functional.cosine_similarity,
+    "single_label": {
+        "cross-entropy": lambda z, clean: -functional.cross_entropy(z, clean.argmax(1), reduction="none").clamp(max=9),
+        "margin": _margin,
+        "cosine": functional.cosine_similarity,
+    },
+    "multi_label": {
+        "cross-entropy": _tag_entropy,
+        "margin": lambda z, clean: ((z * clean.sign()).amin(1) / 3).sigmoid(),
+        "cosine": functional.cosine_similarity,
+    },
+    "embedding": {"cosine": functional.cosine_similarity},
 }
 
 
+def toward(target):
+    return lambda logits, clean: -logits.log_softmax(1)[:, target]
+
+
 def plain_loop(network, pixels, threat, loss, gradients, batch=16):
-    """A full-size δ from near zero, and Adam with a step of half the bound that falls to zero."""
+    """A whole δ from near neutral, and Adam with a step that falls to zero from half the bound, or a patch's fifth."""
     generator, steps = torch.Generator().manual_seed(0), gradients // batch
     with torch.no_grad():
         clean = torch.cat([network(some / 255) for some in pixels.split(batch)])
-    start = torch.randn(pixels.shape[1:], generator=generator) * threat.scale / 100
+    start = threat.neutral + torch.randn(threat.shape, generator=generator) * threat.scale / 100
     delta = start.to(pixels.device).requires_grad_()
     adam = torch.optim.Adam([delta], betas=(0.5, 0.99))
     for step in range(steps):
         rows = torch.randint(len(pixels), (batch,), generator=generator)
-        losses = PLAIN_LOSSES[loss](network((pixels[rows] / 255 + delta).clamp(0, 1)), clean[rows])
+        losses = loss(network(threat.apply(pixels[rows] / 255, delta)), clean[rows])
         (gradient,) = torch.autograd.grad(losses.mean(), delta)
         delta.grad = gradient / gradient.abs().mean().clamp_min(1e-30)
-        adam.param_groups[0]["lr"] = threat.scale / 2 * (1 - step / steps)
+        adam.param_groups[0]["lr"] = threat.scale / (5 if threat.extent else 2) * (1 - step / steps)
         adam.step()
         delta.data = threat.project(delta.data)
     return delta.detach()
@@ -161,3 +179,35 @@ def art(network, images, norm, xi, seconds, seed, inner):
     ):
         attack.generate(pool)
     return torch.as_tensor(delta[0]), time.perf_counter() - began
+
+
+def art_patch(network, images, held_out, side, target, gradients, step_size, batch=8):
+    """ART's patch, square and unturned. Gives `held_out` with the patch as ART itself pastes it, and the seconds."""
+    from art.attacks.evasion import AdversarialPatchPyTorch
+    from art.estimators.classification import PyTorchClassifier
+
+    shape, device = images.shape[1:], "gpu" if network.mean.is_cuda else "cpu"
+    classes = network(torch.zeros(1, *shape, device=network.mean.device)).shape[1]
+    classifier = PyTorchClassifier(
+        network, torch.nn.CrossEntropyLoss(), shape, classes, clip_values=(0, 1), device_type=device
+    )
+    scale, count = side / shape[-1], 512
+    attack = AdversarialPatchPyTorch(
+        classifier,
+        rotation_max=0.0,
+        scale_min=scale,
+        scale_max=scale,
+        learning_rate=step_size,
+        max_iter=gradients // count,
+        batch_size=batch,
+        patch_shape=(shape[0], side, side),
+        patch_type="square",
+        verbose=False,
+    )
+    np.random.seed(0)
+    torch.manual_seed(0)
+    began = time.perf_counter()
+    attack.generate(images[:count].astype(np.float32) / 255, np.full(count, target))
+    seconds = time.perf_counter() - began
+    pasted = attack.apply_patch(held_out.astype(np.float32) / 255, scale)
+    return (pasted * 255).round().astype(np.uint8), seconds

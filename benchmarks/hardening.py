@@ -94,8 +94,8 @@ def other_attacks(data, task, folder):
     arena, given = tasks.Arena.of(data, MODELS[task], 5000, folder), datasets(data, task)
     threat, pixels = Additive.within(arena.fitting.shape[1:], "linf", 10 / 255), torch.from_numpy(arena.fitting)
     rates = {
-        loss: arena.fooling_rate(baselines.plain_loop(arena.network, pixels.to(arena.device), threat, loss, 4 * 12288))
-        for loss in baselines.PLAIN_LOSSES
+        name: arena.fooling_rate(baselines.plain_loop(arena.network, pixels.to(arena.device), threat, loss, 4 * 12288))
+        for name, loss in baselines.PLAIN_LOSSES["single_label"].items()
     }
     rates["waves"] = arena.best_rate([wave * threat.scale for wave in baselines.waves(threat.shape)])
     return rates | {"search": uapforge.attack(folder, **given, budget={"queries": 50_000}).result.fooling_rate}

@@ -1,6 +1,7 @@
 """What the benchmarks share: the data, a scorer of their own, and where results go."""
 
 import argparse
+import functools
 import json
 import os
 import statistics
@@ -29,6 +30,7 @@ ONNX = {
     "cifar10-resnet20-int8": ("models/cifar10-resnet20-int8.onnx", (0.485, 0.456, 0.406), (0.229, 0.224, 0.225)),
     "cifar10-resnet4b-pgd": ("models/cifar10-resnet4b-pgd.onnx", CIFAR_MEAN, (0.2471, 0.2435, 0.2616)),
     "cifar10-vit": ("cases/models/vit-opset9.onnx", CIFAR_MEAN, (0.2023, 0.1994, 0.2010)),
+    "five-tags": ("cases/models/five-tags.onnx", (0.485, 0.456, 0.406), (0.229, 0.224, 0.225)),
 }
 """File, mean and std."""
 
@@ -45,7 +47,7 @@ def model_reference(data, name):
     if name not in ONNX:
         return name if "/" in name else str(data / "models" / name)
     file, mean, std = ONNX[name]
-    described = Description({"mean": mean, "std": std}, task="single_label")
+    described = Description({"mean": mean, "std": std}, task="multi_label" if name == "five-tags" else "single_label")
     return str(Settings().cache().entry(ONNX[name], lambda new: onnx_files.convert(data / file, new, described)))
 
 
@@ -78,27 +80,73 @@ class Arena:
         (fitting, labels), (test, _) = shuffled("cifar10-train.npz"), shuffled("cifar10-test.npz")
         return cls(reference, model.reference, fitting, test[:held_out], labels)
 
-    def __post_init__(self):
-        self.device = self.network.mean.device
-        self.clean = self.answers(0)
+    @property
+    def device(self):
+        return self.network.mean.device
+
+    @functools.cached_property
+    def clean(self):
+        return self.answers(None)
+
+    def perturbed(self, delta, count):
+        levels = (torch.as_tensor(delta).cpu().numpy() * 255).round().astype(np.int16)
+        return (self.held_out[:count] + levels).clip(0, 255).astype(np.uint8)
+
+    def read(self, outputs):
+        return outputs.argmax(1)
+
+    def fooled(self, answers):
+        return answers != self.clean[: len(answers)]
 
     @torch.no_grad()
     @exact_float32()
     def answers(self, delta, count=None):
-        levels = (torch.as_tensor(delta).cpu().numpy() * 255).round().astype(np.int16)
-        images = (self.held_out[:count] + levels).clip(0, 255).astype(np.uint8)
+        images = self.held_out[:count] if delta is None else self.perturbed(delta, count)
         batches = torch.from_numpy(process(images, self.processing, np.arange(len(images)))).split(
             100 if self.device.type == "cuda" else 64 if images.shape[-1] < 64 else 8
         )
-        return torch.cat([self.network(batch.to(self.device) / 255).argmax(1).cpu() for batch in batches])
+        return torch.cat([self.read(self.network(batch.to(self.device) / 255)).cpu() for batch in batches])
 
     def fooling_rate(self, delta, count=None):
-        return float((self.answers(delta, count) != self.clean[:count]).float().mean())
+        return float(self.fooled(self.answers(delta, count)).float().mean())
 
     def best_rate(self, deltas):
         """Of the five that do best on a tenth of the images. Choosing on held-out images favours them."""
         ranked = sorted(deltas, key=lambda delta: self.fooling_rate(delta, len(self.held_out) // 10))
         return max(map(self.fooling_rate, ranked[-5:]))
+
+
+class TagArena(Arena):
+    def read(self, outputs):
+        return outputs > 0
+
+    def fooled(self, answers):
+        return super().fooled(answers).any(1)
+
+
+class EmbeddingArena(Arena):
+    def read(self, outputs):
+        return torch.nn.functional.normalize(outputs)
+
+    def fooled(self, answers):
+        return (answers @ self.clean.T).argmax(1) != torch.arange(len(answers))
+
+
+@dataclass
+class PatchArena(Arena):
+    target: int | None = None
+
+    def perturbed(self, delta, count):
+        images, side = self.held_out[:count].copy(), delta.shape[-1]
+        corners = np.random.default_rng(0).integers(images.shape[-1] - side + 1, size=(len(images), 2))
+        for image, (top, left) in zip(images, corners, strict=True):
+            image[:, top : top + side, left : left + side] = (torch.as_tensor(delta).cpu().numpy() * 255).round()
+        return images
+
+    def fooled(self, answers):
+        if self.target is None:
+            return super().fooled(answers)
+        return (answers == self.target)[self.clean[: len(answers)] != self.target]
 
 
 class Log:

@@ -8,11 +8,12 @@ import torch
 import uapforge
 from benchmarks import baselines, tasks
 from benchmarks.zoo_tasks import SEARCHES, TASKS, ZOO, Binary, arena_of
+from uapforge.core import parts
 from uapforge.core.attacks import recipes
 from uapforge.core.runtime.fast_network import accelerate
-from uapforge.core.threats.additive import Additive
 from uapforge.core.threats.processing import process_with_gradients
 from uapforge.local.jobs import load_local_model
+from uapforge.schemas.spec import JobSpec
 
 QUICK = ("hardened-10", "uat-10", "pgd-8", "r20-4", "r20-l2", "r20-jpeg", "r20-rounded", "r20-int8")
 QUICK_SEEDS = 2
@@ -23,9 +24,8 @@ def fit(data, name, **fields):
     """The held-out rate of a job with defaults, but for `fields`. The job itself scores only a token few images."""
     task, arena = TASKS[name], arena_of(data, name)
     model = arena.network if task.form else arena.reference
-    threat = {"norm": task.norm, "xi": task.bound, "processing": task.processing, "task": "single_label"}
-    labels = None if task.form is Binary else arena.labels
-    outcome = uapforge.attack(model, arena.fitting, labels, holdout=8 / len(arena.fitting), **threat | fields)
+    labels = None if task.form is Binary or task.kind != "single_label" else arena.labels
+    outcome = uapforge.attack(model, arena.fitting, labels, holdout=8 / len(arena.fitting), **task.fields | fields)
     rate = round(arena.fooling_rate(outcome.delta), 4)
     cost = {"passes": outcome.curve[-1].passes, "gradients": outcome.result.cost.gradient_images}
     return {"gradients_from": outcome.result.gradients_from, "rate": rate, **cost}
@@ -35,10 +35,26 @@ def ours(data, key):
     return key | fit(data, key["task"], seed=key["seed"], budget=key["budget"])
 
 
+def losses_of(task):
+    return (
+        baselines.PLAIN_LOSSES[task.kind] if task.target is None else {"cross-entropy": baselines.toward(task.target)}
+    )
+
+
+def reference_keys(name, log):
+    """A patch or another task has its plain loops at as many gradients as the longest default job took."""
+    task = TASKS[name]
+    loops = [{"task": name, "method": loss} for loss in losses_of(task)]
+    if task.patch or task.kind != "single_label":
+        taken = max((row["gradients"] for row in log.rows(task=name, budget={})), default=None)
+        loops = [key | {"gradients": taken} for key in loops]
+    return loops if task.patch else [*loops, {"task": name, "method": "waves"}]
+
+
 def reference(data, key):
     task, arena = TASKS[key["task"]], arena_of(data, key["task"])
     shape = arena.fitting.shape[1:]
-    threat = Additive.within(shape, task.norm, task.bound)
+    threat = parts.threat_of(JobSpec(model=task.model, dataset="images", **task.fields), shape, None)
     if key["method"] == "waves":
         return key | {
             "rate": round(arena.best_rate([threat.quantise(w * threat.scale) for w in baselines.waves(shape)]), 4)
@@ -50,7 +66,8 @@ def reference(data, key):
     def processed(batch):
         return network(process_with_gradients(batch, arena.processing))
 
-    delta = baselines.plain_loop(processed, images, threat, key["method"], recipes.default_gradients(shape, False))
+    gradients = key.get("gradients") or recipes.default_gradients(shape, False)
+    delta = baselines.plain_loop(processed, images, threat, losses_of(task)[key["method"]], gradients)
     return key | {"rate": round(arena.fooling_rate(threat.quantise(delta)), 4)}
 
 
@@ -100,9 +117,6 @@ def main():
     arguments = parser.parse_args()
     names, seeds = (QUICK, QUICK_SEEDS) if arguments.quick else (arguments.tasks, arguments.seeds)
     log, references = tasks.Log("zoo"), tasks.Log("zoo-references")
-    methods = ("waves", *baselines.PLAIN_LOSSES)
-    keys = [{"task": name, "method": method} for name in names if name not in SEARCHES for method in methods]
-    references.complete(keys, functools.partial(reference, arguments.data), arguments.processes)
 
     def budgets(name):
         if arguments.ladder:
@@ -116,6 +130,8 @@ def main():
         for seed in range(min(seeds, 3) if TASKS[name].large else seeds)
     ]
     log.complete(keys, functools.partial(ours, arguments.data), arguments.processes)
+    keys = [key for name in names if name not in SEARCHES for key in reference_keys(name, log)]
+    references.complete(keys, functools.partial(reference, arguments.data), arguments.processes)
     publish(log, references)
 
 

@@ -66,7 +66,7 @@ class TenClasses(Form):
 @dataclass(frozen=True)
 class Task:
     model: str
-    xi: float
+    xi: float = 0
     """In 8-bit levels under L∞."""
     norm: str = "linf"
     processing: dict = field(default_factory=dict)
@@ -76,10 +76,20 @@ class Task:
     queries: int | None = None
     """If set, the model may only be asked, and the task has no reference."""
     untuned: bool = False
+    kind: str = "single_label"
+    patch: int | None = None
+    """The side of one that is placed anywhere."""
+    target: int | None = None
 
     @property
     def large(self):
-        return self.model.startswith("timm/")
+        return "/" in self.model
+
+    @property
+    def fields(self):
+        """Of its spec."""
+        threat = {"patch": {"size": self.patch}} if self.patch else {"norm": self.norm, "xi": self.bound}
+        return threat | {"processing": self.processing, "task": self.kind, "target": self.target}
 
     @property
     def bound(self):
@@ -109,6 +119,11 @@ TASKS = {
     "hardened-l2": Task(f"{R20}-hardened", 2.0, "l2", untuned=True),
     "small-vit-10": Task("cifar10-vit", 10, untuned=True),
     "mobilenet-jpeg": Task(MOBILENET, 10, processing={"jpeg_quality": [50, 90]}, untuned=True),
+    "tags-10": Task("five-tags", 10, kind="multi_label"),
+    "tags-4": Task("five-tags", 4, kind="multi_label"),
+    "dinov2-10": Task("facebook/dinov2-small", 10, kind="embedding"),
+    "r20-patch": Task(R20, patch=10),
+    "resnet18-patch": Task(R18, patch=48, target=859),
 }
 SEARCHES = {"r20-search": Task(R20, 10, queries=50_000), "resnet18-search": Task(R18, 10, queries=10_000)}
 PHOTOS = {
@@ -126,6 +141,8 @@ TASKS |= SEARCHES | PHOTOS
 @functools.cache
 def arena_of(data, name):
     task = TASKS[name]
-    arena = tasks.Arena.of(data, task.model, 300 if task.large else 2000)
+    kinds = {"single_label": tasks.Arena, "multi_label": tasks.TagArena, "embedding": tasks.EmbeddingArena}
+    arena = (tasks.PatchArena if task.patch else kinds[task.kind]).of(data, task.model, 300 if task.large else 2000)
     network = task.form(arena.network).eval() if task.form else arena.network
-    return replace(arena, network=network, processing=Processing(**task.processing))
+    arena = replace(arena, network=network, processing=Processing(**task.processing))
+    return replace(arena, target=task.target) if task.patch else arena

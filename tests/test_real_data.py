@@ -3,11 +3,14 @@
 import subprocess
 
 import numpy as np
+import onnxruntime
 import pytest
 import torch
+import transformers
+from PIL import Image
 
 import uapforge
-from benchmarks import forms
+from benchmarks import forms, tasks
 from testbed.stack import UAPFORGE
 from uapforge.core.cost import CostCounter
 from uapforge.core.inputs import load_dataset
@@ -51,3 +54,50 @@ def test_the_demo_leaves_delta_and_a_picture(hub, tmp_path):
     printed = subprocess.run([*UAPFORGE, "demo"], cwd=tmp_path, capture_output=True, text=True, check=True).stdout
     assert "random noise" in printed and (tmp_path / "uapforge-demo/before-after.png").exists()
     assert 0 < np.abs(np.load(tmp_path / "uapforge-demo/perturbation.npy")).max() <= np.float32(10 / 255)
+
+
+def test_an_independent_scorer_gives_the_rates_of_five_tags(shared):
+    data = np.load(shared / "data/cifar10-test.npz")
+    images, groups = data["images"][:1000], ([2, 3, 4, 5, 6, 7], [0, 1, 8, 9], [0, 2], [3, 5], [1, 9])
+    labels = np.stack([np.isin(data["labels"][:1000], group) for group in groups], 1)
+    scored, truth = images[700:], labels[700:]
+    fields = {"eval_images": (scored, truth), "budget": {"gradients": 512}}
+    outcome = uapforge.attack(tasks.model_reference(shared, "five-tags"), images[:700], labels[:700], **fields)
+
+    file, mean, std = tasks.ONNX["five-tags"]
+    session = onnxruntime.InferenceSession(shared / file)
+
+    def tags(pixels):
+        inputs = ((pixels - mean) / std).transpose(0, 3, 1, 2).astype(np.float32)
+        return session.run(None, {session.get_inputs()[0].name: inputs})[0] > 0.5
+
+    before, after = tags(scored / 255), tags((scored / 255 + outcome.delta.transpose(1, 2, 0)).clip(0, 1))
+    result = outcome.result
+    assert result.fooling_rate == pytest.approx((before != after).any(1).mean()) and result.fooling_rate > 0.8
+    assert [tag.added for tag in result.tagging.by_tag] == pytest.approx((after & ~before).sum(0) / (~before).sum(0))
+    assert [tag.removed for tag in result.tagging.by_tag] == pytest.approx((before & ~after).sum(0) / before.sum(0))
+    assert result.tagging.perturbed_f1.micro == pytest.approx(2 * (after & truth).sum() / (after.sum() + truth.sum()))
+
+
+def test_an_independent_scorer_gives_the_rate_of_dinov2(shared, hub):
+    name, files = hub("facebook/dinov2-small"), sorted((shared / "data/nips2017").rglob("*.jpg"))[:20]
+    photos = np.stack([Image.open(file).resize((256, 256)) for file in files])  # so that nothing is left but a crop
+    outcome = uapforge.attack(name, photos[:8], eval_images=photos[8:], threshold=0.9, budget={"gradients": 32})
+    retrieval = uapforge.evaluate(name, photos[8:], outcome.delta).result
+
+    network, processor = (
+        transformers.AutoModel.from_pretrained(name),
+        transformers.AutoImageProcessor.from_pretrained(name),
+    )
+    clean = processor(list(photos[8:]), return_tensors="pt", do_normalize=False)["pixel_values"]
+    mean, std = (torch.tensor(values).view(3, 1, 1) for values in (processor.image_mean, processor.image_std))
+    with torch.no_grad():
+        before, after = (
+            torch.nn.functional.normalize(network((x - mean) / std).pooler_output)
+            for x in (clean, (clean + torch.from_numpy(outcome.delta)).clamp(0, 1))
+        )
+    cosines = after @ before.T
+    assert outcome.result.fooling_rate == pytest.approx(float((cosines.diag() < 0.9).float().mean()))
+    assert retrieval.fooling_rate == pytest.approx(float((cosines.argmax(1) != torch.arange(12)).float().mean()))
+    assert retrieval.retrieval.to_own.median == pytest.approx(float(cosines.diag().quantile(0.5)), abs=1e-3)
+    assert outcome.result.gradients_from == "model" and outcome.result.fooling_rate > outcome.result.controls.noise

@@ -160,5 +160,5 @@ def test_an_upload_that_reads_in_two_ways_is_refused_with_the_choices(served, tm
 def test_an_upload_says_whether_a_model_is_known_to_be_a_classifier(served, tmp_path, cnn):
     summary = served.client.add("model", "bare", toy.write_onnx(tmp_path / "bare", cnn)).summary
     assert (summary["outputs"], summary["classes"]) == (4, None) and "single_label" in summary["unconfirmed"]
-    with pytest.raises(InputError, match="multi-label models are not supported"):
-        served.client.add("model", "tags", toy.write_onnx(tmp_path / "tags", nn.Sequential(cnn, nn.Sigmoid())))
+    tags = served.client.add("model", "tags", toy.write_onnx(tmp_path / "tags", nn.Sequential(cnn, nn.Sigmoid())))
+    assert (tags.summary["task"], tags.summary["unconfirmed"]) == ("multi_label", None)

@@ -33,8 +33,6 @@ UNLABELLED = {"labels": None, "task": None, "gradients": 32}
     [
         (lambda x: x, "nothing confirms that .* the scores of 4 classes"),
         (lambda x: x.softmax(1).max(1), "nothing confirms"),
-        (torch.sigmoid, "multi-label models are not supported"),
-        (functional.normalize, "embedding models are not supported"),
         (lambda x: x[:, :, None] * x[:, None], "gives 4×4 numbers an image"),
     ],
 )
@@ -56,13 +54,12 @@ def test_labels_a_softmax_or_the_user_confirm_class_scores(attack, cnn, toy_mode
         attack(cnn[:-1], task=None)
 
 
-def test_other_tasks_are_refused_by_name(cnn, tmp_path, toy_model):
-    with pytest.raises(InputError, match="multi-label models are not supported"):
-        toy.write_onnx(tmp_path / "tags", cnn, task="multi_label")
-    config = shutil.copytree(toy_model, tmp_path / "model") / "config.json"
-    config.write_text(json.dumps(json.loads(config.read_text()) | {"num_classes": 0}))
-    with pytest.raises(InputError, match="embedding models are not supported"):
-        load_folder("model", config.parent)
+@pytest.mark.parametrize(("after", "task"), [(torch.sigmoid, "multi_label"), (functional.normalize, "embedding")])
+@pytest.mark.parametrize("as_onnx", [False, True])
+def test_sigmoids_and_unit_vectors_show_their_own_task(attack, cnn, tmp_path, after, task, as_onnx):
+    model = Then(cnn, after=after)
+    result = attack(toy.write_onnx(tmp_path / "model", model) if as_onnx else model, **UNLABELLED).result
+    assert (result.task, result.classes, result.gradients_from) == (task, None, "model")
 
 
 class Both(nn.Sequential):

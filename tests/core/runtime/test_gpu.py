@@ -39,6 +39,21 @@ def test_a_gpu_gives_as_strong_a_delta(attack, on_gpu, fields):
     assert result.fooling_rate > attack(**fields).result.fooling_rate - 0.15
 
 
+@pytest.mark.parametrize(
+    "fields",
+    [
+        {"patch": {"size": 8, "shape": "circle", "rotation": 20, "blur": [0, 0.5]}},
+        {"task": "multi_label", "target": 1, "target_present": False},
+        {"task": "multi_label", "threshold": 0.7},
+        {"task": "embedding", "threshold": 0.9},
+    ],
+)
+def test_a_gpu_runs_patches_and_the_other_tasks(attack, on_gpu, fields):
+    result = on_gpu(labels=None, **fields).result
+    assert "CPU" not in result.provenance.device and result.provenance.plan["cuda_graph"] == ("patch" not in fields)
+    assert result.fooling_rate > attack(labels=None, **fields).result.fooling_rate - 0.15
+
+
 def test_a_model_is_hardened_on_a_gpu(cnn, brief_default, monkeypatch):
     monkeypatch.setenv("UAPFORGE_DEVICE", "cuda")
     fields = {"mean": 0.5, "std": 0.25, "xi": "6/255", "budget": {"gradients": 9600}}
@@ -49,7 +64,7 @@ def test_a_model_is_hardened_on_a_gpu(cnn, brief_default, monkeypatch):
 def test_a_captured_step_gives_the_delta_of_a_plain_one(on_gpu, monkeypatch):
     with torch.backends.cudnn.flags(enabled=True, deterministic=True):
         captured = on_gpu()
-        monkeypatch.setattr(FastNetwork, "cuda_graph", lambda self: None)
+        monkeypatch.setattr(FastNetwork, "cuda_graph", lambda self, under_patch: None)
         plain = on_gpu()
     assert captured.result.provenance.plan["cuda_graph"] and not plain.result.provenance.plan["cuda_graph"]
     assert (captured.delta == plain.delta).all()

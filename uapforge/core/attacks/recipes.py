@@ -186,10 +186,9 @@ def _for_large(problem: Problem, budget: Budget, loss: LossName, gradients: int)
 
 def _for_patch(problem: Problem, budget: Budget, loss: LossName, gradients: int) -> Plan:
     crop = _patch_crop(problem)
-    batch = _batch(problem, budget, gradients, 4 if is_large(problem.shape) else 16)
+    batch = _batch(problem, budget, gradients // 2, 4 if is_large(problem.shape) else 16)
     samples = max(64, gradients // (8 if crop else 2))
-    first = Hyperparameters(_from_afar(loss), batch, 0.4, samples, crop=crop)
-    return Plan((first,), (Round(0.9, 1, {"crop": 0, "step_size": 0.06}),) if crop and _token_side(problem) else ())
+    return Plan((Hyperparameters(_from_afar(loss), batch, 0.4, samples, crop=crop),))
 
 
 def _patch_crop(problem: Problem) -> int:

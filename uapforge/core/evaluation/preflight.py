@@ -63,9 +63,9 @@ def _check_sample(task: Task, subset: Subset, cost: CostCounter) -> Tensor:
         if len(fresh := subset[len(outputs) : count].pixels(model.device)):
             outputs = torch.cat([outputs, batching.forward(model.reference, fresh, cost)])
         answers, known = task.answers(outputs), None if labels is None else labels[: len(outputs)]
+        task.check_outputs(outputs)
         if subset.synthetic or not task.fault(answers, known, strict=True):
             break
     else:
         check_answers(task, answers, known)
-    task.check_outputs(outputs)
     return outputs

@@ -1,0 +1,62 @@
+"""A 48-px patch placed anywhere on ResNet-18, toward five targets, beside ART's. It times, so run it alone."""
+
+import statistics
+from dataclasses import replace
+
+import uapforge
+from benchmarks import baselines, tasks
+from benchmarks.zoo_tasks import R18
+
+SIDE, GRADIENTS = 48, 4096
+TARGETS = {"toaster": 859, "goldfish": 1, "school bus": 779, "lipstick": 629, "pineapple": 953}
+"""Those of the University of Amsterdam's tutorial on adversarial attacks."""
+ART_STEP_SIZE = 0.1
+
+
+def ours(arena, **fields):
+    job = {"patch": {"size": SIDE}, "target": arena.target, "holdout": 8 / len(arena.fitting)}
+    outcome = uapforge.attack(arena.reference, arena.fitting, **job, **fields)
+    cost = outcome.result.cost
+    return {"rate": arena.fooling_rate(outcome.delta), "seconds": cost.seconds, "gradients": cost.gradient_images}
+
+
+def art(arena):
+    network, fitting, target = arena.network, arena.fitting, arena.target
+    pasted, seconds = baselines.art_patch(network, fitting, arena.held_out, SIDE, target, GRADIENTS, ART_STEP_SIZE)
+    rate = float(arena.fooled(replace(arena, held_out=pasted).clean).float().mean())
+    return {"rate": rate, "seconds": seconds, "gradients": GRADIENTS}
+
+
+def main():
+    arguments, log = tasks.parser(__doc__).parse_args(), tasks.Log("patches")
+    arena = tasks.PatchArena.of(arguments.data, R18, 300)
+    methods = {
+        "default": lambda: ours(arena),
+        "ART": lambda: art(arena),
+        "a tenth of ART's time": lambda: ours(
+            arena, budget={"seconds": log.rows(target=arena.target, method="ART")[0]["seconds"] / 10}
+        ),
+    }
+    for method, run in methods.items():
+        for arena.target in TARGETS.values():
+            if not log.rows(**(key := {"target": arena.target, "method": method})):
+                log.add(key | run())
+
+    def row(method):
+        runs = [log.rows(method=method, target=target)[0] for target in TARGETS.values()]
+        rate, gradients, seconds = (
+            statistics.fmean(run[key] for run in runs) for key in ("rate", "gradients", "seconds")
+        )
+        return [
+            method,
+            *(f"{100 * run['rate']:.1f}" for run in runs),
+            f"{100 * rate:.1f}",
+            f"{gradients:,.0f}",
+            f"{seconds:.0f}",
+        ]
+
+    print(tasks.markdown(["Method", *TARGETS, "Mean", "Gradient images", "Seconds"], map(row, methods)))
+
+
+if __name__ == "__main__":
+    main()
