@@ -42,13 +42,13 @@ def losses_of(task):
 
 
 def reference_keys(name, log):
-    """A patch or another task has its plain loops at as many gradients as the longest default job took."""
+    """A patch or another task has plain loops alone, at as many gradients as the longest default job took."""
     task = TASKS[name]
     loops = [{"task": name, "method": loss} for loss in losses_of(task)]
     if task.patch or task.kind != "single_label":
         taken = max((row["gradients"] for row in log.rows(task=name, budget={})), default=None)
-        loops = [key | {"gradients": taken} for key in loops]
-    return loops if task.patch else [*loops, {"task": name, "method": "waves"}]
+        return [key | {"gradients": taken} for key in loops]
+    return [*loops, {"task": name, "method": "waves"}]
 
 
 def reference(data, key):

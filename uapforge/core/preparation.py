@@ -58,6 +58,7 @@ def problem_of(spec: JobSpec, parts: Parts, findings: Findings, cost: CostCounte
         draws=_DRAWS if findings.varies else 1,
         prior_networks=processed([fast(parts.inputs.models[name]) for name in spec.prior.models]),
         output_count=parts.tasks[0].model.classes.count,
+        task=tasks[0].name,
         goal=tasks[0].goal(batching.forward(networks[0], parts.fitting[:sample], cost)) if sample else findings.goal,
         threat=parts.threat,
         images=parts.fitting,

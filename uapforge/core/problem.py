@@ -12,6 +12,7 @@ from uapforge.core.runtime.fast_network import FastNetwork
 from uapforge.core.tasks.task import Goal
 from uapforge.core.threats.threat import Shape, Threat
 from uapforge.schemas.results import GradientSource
+from uapforge.schemas.tasks import TaskName
 
 _LARGE_FROM_SIDE = 128
 
@@ -34,6 +35,7 @@ class Problem:
     """Models that only the `ensemble` prior runs."""
     output_count: int
     """How many outputs the attacked models give for an image."""
+    task: TaskName
     goal: Goal
     threat: Threat
     images: Tensor

@@ -85,7 +85,9 @@ def test_a_broken_set_up_is_refused(embedded, fields, error, message):
         embedded(**fields)
 
 
-@pytest.mark.parametrize("fields", [{"prior": "entropy"}, {"recipe": "classic", "gradients": 1280}, {"patch": {"size": 4}, "xi": None}])
+@pytest.mark.parametrize(
+    "fields", [{"prior": "entropy"}, {"recipe": "classic", "gradients": 1280}, {"patch": {"size": 4}, "xi": None}]
+)
 def test_the_other_attacks_run(embedded, fields):
     assert embedded(**fields).result.fooling_rate > 0.2
 

@@ -113,6 +113,8 @@ def test_a_tagger_is_not_hardened(cnn):
         uapforge.harden(Then(cnn, after=torch.sigmoid), IMAGES)
 
 
-@pytest.mark.parametrize("fields", [{"prior": "entropy"}, {"recipe": "classic", "gradients": 1280}, {"budget": {"queries": 1000}}])
+@pytest.mark.parametrize(
+    "fields", [{"prior": "entropy"}, {"recipe": "classic", "gradients": 1280}, {"budget": {"queries": 1000}}]
+)
 def test_the_other_attacks_run(tagged, fields):
     assert tagged(**fields).result.fooling_rate > 0

@@ -119,7 +119,7 @@ class Recipe:
         return self._overridden(problem, plan)
 
     def _loss(self, problem: Problem) -> LossName:
-        if problem.goal.targeted:
+        if problem.goal.targeted or problem.task == "embedding":
             return "cross_entropy"
         return "cosine" if problem.output_count >= _COSINE_FROM_CLASSES or self.data_free else "margin"
 
@@ -171,14 +171,16 @@ def _for_large(problem: Problem, budget: Budget, loss: LossName, gradients: int)
         tile, side = 32, 96 if short else 128
     # Each sample costs a clean pass, which a CNN against the clock had better spend on steps.
     samples = min(_MOST_CROPS, max(32 if budget.paced_by_clock and not token else 64, gradients // 3))
+    # With the larger step, δ can fail to move a transformer's embeddings at all.
+    step = 1 if problem.task == "embedding" else 3.5
     first = Hyperparameters(
-        _from_afar(loss), batch, 3.5, samples, tile, _crop(problem, side), warm_up=1, delta_scale=0.85
+        _from_afar(loss), batch, step, samples, tile, _crop(problem, side), warm_up=1, delta_scale=0.85
     )
     # Crops are easier to fool than whole images, and a tile holds δ back, so a longer job ends without either.
     whole = Round(0.5, 1, {"crop": 0, "warm_up": 0, "tile": 0, "step_size": 1 if token else 0.4})
     if not short:
         starts = first, replace(first, tile=2 * tile, crop=_crop(problem, 5 * tile))
-        return Plan(starts, (Round(0.25, 1, {"step_size": 1.4, "warm_up": 0}), whole), 128, 144)
+        return Plan(starts, (Round(0.25, 1, {"step_size": min(step, 1.4), "warm_up": 0}), whole), 128, 144)
     if token:
         return Plan((first,), (whole,) if gradients >= 1000 else ())
     return Plan((replace(first, feature_loss=len(problem.networks) == 1 and loss == "cosine"),))
@@ -188,7 +190,10 @@ def _for_patch(problem: Problem, budget: Budget, loss: LossName, gradients: int)
     crop = _patch_crop(problem)
     batch = _batch(problem, budget, gradients // 2, 4 if is_large(problem.shape) else 16)
     samples = max(64, gradients // (8 if crop else 2))
-    return Plan((Hyperparameters(_from_afar(loss), batch, 0.4, samples, crop=crop),))
+    # A transformer does not average over places, so a crop says less of a whole image.
+    whole = Round(0.5, 1, {"crop": 0, "step_size": 0.1})
+    first = Hyperparameters(_from_afar(loss), batch, 0.15, samples, crop=crop)
+    return Plan((first,), (whole,) if crop and _token_side(problem) else ())
 
 
 def _patch_crop(problem: Problem) -> int:
