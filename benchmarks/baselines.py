@@ -181,7 +181,7 @@ def art(network, images, norm, xi, seconds, seed, inner):
     return torch.as_tensor(delta[0]), time.perf_counter() - began
 
 
-def art_patch(network, images, held_out, side, target, gradients, step_size, batch=8):
+def art_patch(network, images, held_out, side, target, gradients, step_size, batch=4):
     """ART's patch, square and unturned. Gives `held_out` with the patch as ART itself pastes it, and the seconds."""
     from art.attacks.evasion import AdversarialPatchPyTorch
     from art.estimators.classification import PyTorchClassifier

@@ -11,6 +11,7 @@ SIDE, GRADIENTS = 48, 4096
 TARGETS = {"toaster": 859, "goldfish": 1, "school bus": 779, "lipstick": 629, "pineapple": 953}
 """Those of the University of Amsterdam's tutorial on adversarial attacks."""
 ART_STEP_SIZE = 0.1
+"""With batches of 4, the best of four settings after 512 gradient images. Its default of 5 is for pixels up to 255."""
 
 
 def ours(arena, **fields):
