@@ -47,7 +47,10 @@ def test_a_sweep_gives_success_against_size(cli, job):
 
 @pytest.mark.parametrize(
     ("spec", "subject"),
-    [({"patch": {"size": 12}}, "under a 12-px square patch"), ({"task": "embedding"}, "among 100 images at L∞")],
+    [
+        ({"patch": {"size": 12}}, "under a simulated 12-px square patch"),
+        ({"task": "embedding"}, "among 100 images at L∞"),
+    ],
 )
 def test_a_gate_fails_a_model_and_names_the_threat(cli, cnn, tmp_path, toy_data, spec, subject):
     model = toy.write_onnx(tmp_path / "model", cnn, task=spec.get("task"))

@@ -40,6 +40,8 @@ def test_one_seed_repeats_exactly_and_another_differs(attack):
         {"prior": "surrogate", "validate_every": 200},
         {"recipe": "classic", "stop_at": 1.0},
         {"recipe": "transfer", "processing": {"resize": [0.9, 1]}},
+        {"patch": {"size": 6, "rotation": 20}},
+        {"task": "embedding"},
     ],
 )
 def test_a_resumed_job_ends_with_the_same_delta(toy_model, toy_data, fields):

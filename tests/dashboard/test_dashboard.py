@@ -49,6 +49,17 @@ def test_a_wrong_token_is_refused_at_its_field(served, visit):
     expect(visit(served, token="wrong").get_by_label("Token")).to_have_accessible_description(re.compile("not valid"))
 
 
+def test_a_patch_job_offers_its_png(served, visit):
+    page = visit(served, "/new")
+    page.get_by_label("Images", exact=True).select_option("stripes")
+    for label, text in {"Model": "toy", "Gradient images": "64", "Patch size": "6"}.items():
+        page.get_by_label(label, exact=True).fill(text)
+    page.get_by_role("button", name="Submit").click()
+    with page.expect_download() as download:
+        page.get_by_role("button", name="Patch (PNG)").click()
+    assert Image.open(download.value.path()).size == (6, 6)
+
+
 def test_from_upload_to_result_to_a_photo(served, visit, toy_model, tmp_path):
     page = visit(served, "/library")
     photos = toy.write_class_folders(tmp_path / "photos", *toy.stripes(120, seed=7))

@@ -20,6 +20,8 @@ from uapforge.schemas.options import Processing
 from uapforge.schemas.results import GradientSource
 from uapforge.schemas.spec import JobSpec
 
+_GALLERY_PIXELS = 2**20
+"""Each of its images costs a forward pass."""
 _DRAWS = 4
 """Of a random model, for each clean output. A step's gradient is a mean over draws as it is, one for each image."""
 
@@ -50,7 +52,8 @@ def problem_of(spec: JobSpec, parts: Parts, findings: Findings, cost: CostCounte
         name = networks[checked.index(None)].name
         raise SetupError(f"{name} has no usable gradients; leave fit_on out, and the job searches without any")
     # The losses need the temperature of the outputs that they will see, and a gallery may not be of scored images.
-    sample = tasks[0].goal_sample or 32 * bool(parts.stand_in or networks[0].straight_through)
+    gallery = max(32, min(256, _GALLERY_PIXELS // probes[0, 0].numel())) * tasks[0].needs_gallery
+    sample = gallery or 32 * bool(parts.stand_in or networks[0].straight_through)
     return Problem(
         networks=processed(networks),
         subjects=processed(subjects),

@@ -13,6 +13,7 @@ from uapforge.datasets.tags import Tags
 from uapforge.errors import InputError, sample_of
 
 _Pair = tuple[str | None, int | None]
+_WHOLE_COLUMNS = "A table's column counts only if each of its cells is 0 or 1"
 
 
 def _folded(name: str) -> str:
@@ -98,7 +99,7 @@ class Classes:
         if tags := Tags.of_label(label):
             if tags.columns not in (None, self.count):
                 wrong = f"the labels have {tags.columns} columns, but the model has {self.count} tags"
-                raise InputError(f"{wrong}. {remedy}, or set ignore_labels")
+                raise InputError(f"{wrong}. {remedy}, or set ignore_labels. {_WHOLE_COLUMNS}")
             # A column's position stands in for its name only if the model has no names to compare.
             return [(name, None if name and self.names else position) for name, position in tags.pairs()]
         if label is None or index is not None or self._named(label, None) is not None:

@@ -48,7 +48,7 @@ def finding(result: Result) -> str:
     images = f"{result.images:,} {IMAGES[result.scored_on]} {Processing(**spec['processing']).shown()}".strip()
     images += ", including some that it was fitted on" * result.has("scored_on_fitting_images")
     if patch := result.patch:
-        delta = f"One {'partial ' * partial}{patch.shown().removeprefix('a ')}{',' * (',' in patch.shown())}"
+        delta = f"One {'partial ' * partial}{patch.shown()}{',' * (',' in patch.shown())}"
         control = f"a grey patch fools {percent(controls.pattern)}, and one of noise {percent(controls.noise)}"
     else:
         size = f"L∞ {shown_xi(result.linf or 0)}" if spec["norm"] == "linf" else f"L2 {result.l2:.3g}"

@@ -7,8 +7,9 @@ from pydantic import StringConstraints, computed_field
 
 from uapforge.schemas.fields import AssetKind, Strict
 from uapforge.schemas.hardening import HardeningResult
+from uapforge.schemas.options import Processing
+from uapforge.schemas.patch import shown_size
 from uapforge.schemas.results import Cost, CurvePoint, Record, Result, ScoredOn
-from uapforge.schemas.spec import shown_threat
 
 Status = Literal["queued", "running", "succeeded", "failed", "cancelled"]
 Role = Literal["read", "submit", "admin"]
@@ -88,7 +89,9 @@ class _JobFields(Record):
     @property
     def processing(self) -> str:
         """What the scored images go through, in words to stand beside a rate; empty for nothing."""
-        return shown_threat(self.spec, with_bound=bool(self.spec.get("patch")))
+        size = (self.spec.get("patch") or {}).get("size")
+        patch = f"under a patch of {shown_size(size)}" if size else ""
+        return f"{patch} {Processing(**self.spec['processing']).shown()}".strip()
 
     @property
     def hardens(self) -> bool:

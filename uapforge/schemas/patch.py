@@ -66,7 +66,7 @@ class Patch(Strict):
         return math.pi / 4 if self.shape == "circle" else 1
 
     def shown(self) -> str:
-        """As in "a 48-px square patch placed anywhere, turned by up to 20°"."""
+        """As in "48-px square patch placed anywhere, turned by up to 20°"."""
         size = f"{self.size}-px " * isinstance(self.size, int)
         share = f" of {shown_size(self.size)}" if isinstance(self.size, float) else ""
         named = f"at the {self.place}".replace("_", " ") if isinstance(self.place, str) else f"in {list(self.place)}"
@@ -76,7 +76,7 @@ class Patch(Strict):
             ends_of(self.brightness) != (1, 1) and f"at a brightness of {shown_range(self.brightness)}",
             any(ends_of(self.blur)) and f"blurred by {shown_range(self.blur)} px",
         )
-        placed = f"a {size}{self.shape} patch{share} placed {'anywhere' if self.place == 'anywhere' else named}"
+        placed = f"{size}{self.shape} patch{share} placed {'anywhere' if self.place == 'anywhere' else named}"
         return ", ".join((placed, *(change for change in changes if change)))
 
 

@@ -216,7 +216,7 @@ def with_field(values: dict[str, Any], path: str, value: Any) -> dict[str, Any]:
 def shown_threat(spec: dict[str, Any], with_bound: bool = True) -> str:
     """As in "at L∞ 10/255 after JPEG at quality 50", from a stored spec."""
     if patch := spec.get("patch"):
-        bound = f"under {Patch(**patch).shown()}"
+        bound = f"under a simulated {Patch(**patch).shown()}"
     else:
         bound = f"at L∞ {shown_xi(spec['xi'])}" if spec["norm"] == "linf" else f"at L2 {spec['xi']:.3g}"
         bound += f" and {spec['min_psnr']:g} dB" if spec["min_psnr"] else ""

@@ -59,7 +59,7 @@ def test_along_a_chain_of_jobs_no_held_out_image_was_ever_fitted_on(toy_model, d
             continue
         fitted |= {*parts.split.fitting.digests, *parts.split.validation.digests}
         assert parts.split.scored_on == "held_out" and not fitted & set(parts.split.scored.digests)
-        origin = origin_of(parts, spec.processing)
+        origin = origin_of(parts)
 
 
 def test_overlap_is_found_by_content_and_left_out(attack):

@@ -51,6 +51,7 @@ def test_a_tag_is_forced_on_or_off(tagged, present):
     rising = result.tagging.by_tag[1]
     assert result.targeted_success == (rising.added if present else rising.removed) > 0.8
     assert result.targeted_images == (result.images - rising.images if present else rising.images)
+    assert not result.has("overfitted")
 
 
 def write_table(folder, form):

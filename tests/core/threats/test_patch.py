@@ -1,5 +1,6 @@
 import numpy as np
 import pytest
+import timm
 import torch
 from hypothesis import given, settings
 from hypothesis import strategies as st
@@ -103,6 +104,14 @@ def test_a_stored_patch_is_scored_as_it_was_fitted(attack, cnn):
         uapforge.evaluate(cnn, images, outcome.delta[:, ::-1], **usual)
     with pytest.raises(InputError, match="a δ to add"):
         uapforge.evaluate(cnn, images, outcome.delta - 0.5, patch={}, **usual)
+
+
+def test_a_transformer_ends_on_whole_images(attack, many_classes, brief_default):
+    torch.manual_seed(0)
+    vit = timm.create_model("test_vit", num_classes=60, img_size=128, depth=1)
+    result = attack(toy.rugged(vit, vit.head, many_classes[1]), *many_classes[1:], patch={"size": 24}, budget={}).result
+    assert (result.provenance.plan["crop"], result.cost.gradient_images) == (0, 32)
+    assert "crops" not in result.provenance.fallbacks.get("VisionTransformer", {})
 
 
 def test_on_photos_a_patch_is_fitted_on_crops(attack, many_classes):

@@ -56,7 +56,7 @@ class GradientAttack:
         pace = saved["pace"] if resumed else self._pace(problem, images, searches)
         budget = Budget(problem.cost, searches, images or math.inf, self.seconds or math.inf, *pace)
         plan = self.recipe.plan(problem, budget)
-        if self.follows_progress and plan.rounds:
+        if self.follows_progress and plan.rounds and plan.judged_on:
             plan, budget = plan.following_progress(), replace(budget, follows_progress=True)
         portfolio = Portfolio(plan, problem, self.seed)
         budget = budget.leaving(portfolio.judge.passes + 2 * len(problem.validation))

@@ -12,6 +12,7 @@ from uapforge.core.evaluation.split import Split, Subset
 from uapforge.core.models.classifier import Network
 from uapforge.core.tasks.task import Flags
 from uapforge.datasets.pack import Dataset
+from uapforge.errors import SetupError
 from uapforge.files.perturbations import Delta
 from uapforge.intervals import wilson
 from uapforge.schemas.results import Diagnostic, Evidence, Scores, Source
@@ -40,7 +41,9 @@ def assess(
     fooled, comparison = task.fooled(clean, after), task.compare(clean, after, labels)
     correct, target = comparison.correct, comparison.target
     judged = np.ones_like(fooled) if comparison.judged is None else comparison.judged
-    sent = target[1].sum() / max(1, int(target[0].sum())) if target else None
+    sent = comparison.targeted_success
+    if report and target and not target[0].any():
+        raise SetupError(f"all {len(scored)} scored images meet the target even without δ; give images that do not")
     low = (fooled.mean() if sent is None else sent) < 0.5
     scores = Scores(
         fooling_rate=fooled.mean(),
@@ -84,9 +87,8 @@ def _of_attack(report: AttackReport, scorer: Scorer, fitting: Subset, scores: Sc
     yield from diagnostics.of_gradient_source(report.gradients_from)
     if not fitting.synthetic:
         used = fitting[np.unique(report.most_used[: max(12, controls.subsample(scores.images) // 2)])]
-        yield from diagnostics.of_overfitting(
-            scores.fooling_rate, lambda: scorer.fooling_rate(used, report.delta), len(used)
-        )
+        rate = scores.fooling_rate if scores.targeted_success is None else scores.targeted_success
+        yield from diagnostics.of_overfitting(rate, lambda: scorer.attacked_rate(used, report.delta), len(used))
 
 
 def _bits(flags: Flags, counted: Flags | bool = True) -> str:

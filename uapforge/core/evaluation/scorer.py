@@ -55,6 +55,13 @@ class Scorer:
         clean = self.answers(subset)
         return float(self.task.among(clean).fooled(clean, self.answers(subset, delta)).mean())
 
+    def attacked_rate(self, subset: Subset, delta: Delta) -> float:
+        """The share sent to the target if there is one, or else fooled."""
+        clean, after = self.answers(subset), self.answers(subset, delta)
+        task = self.task.among(clean)
+        sent = task.compare(clean, after, None).targeted_success
+        return float(task.fooled(clean, after).mean()) if sent is None else sent
+
     def cached_clean_answers(self, subset: Subset) -> Answers:
         def build(folder: Path) -> None:
             np.save(folder / "answers.npy", self.answers(subset))

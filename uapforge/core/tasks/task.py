@@ -83,6 +83,10 @@ class Comparison:
     judged: Flags | None = None
     """The images that count in an accuracy, if not all do."""
 
+    @property
+    def targeted_success(self) -> float | None:
+        return self.target and float(self.target[1].sum() / max(1, int(self.target[0].sum())))
+
 
 class Task(Protocol):
     """How one model's outputs are read and judged."""
@@ -98,8 +102,8 @@ class Task(Protocol):
         """The user's settings that answers and `fooled` depend on, for a key in the cache."""
 
     @property
-    def goal_sample(self) -> int:
-        """How many fitting images an attack's goal is made from; 0 if it keeps nothing of them but a temperature."""
+    def needs_gallery(self) -> bool:
+        """Whether a goal keeps its `sample`, and not only a temperature."""
 
     def goal(self, sample: Tensor) -> Goal:
         """`sample` are clean outputs."""

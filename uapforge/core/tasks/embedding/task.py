@@ -36,7 +36,7 @@ class Embedding:
     scored: Floats | None = None
     """The gallery, once it is known."""
     name: ClassVar[TaskName] = "embedding"
-    goal_sample: ClassVar[int] = 32
+    needs_gallery: ClassVar[bool] = True
 
     def goal(self, sample: Tensor) -> Goal:
         unit = functional.normalize(sample)

@@ -25,8 +25,8 @@ class TagGoal:
 
     @property
     def skips_uncounted(self) -> bool:
-        """Most images lack a tag, and teach little about removing it."""
-        return self.targeted and not self.present
+        """Nearly all images may lack the tag, or have it, and those teach little about changing it."""
+        return self.targeted
 
     def _leads(self, logits: Tensor, clean: Tensor) -> Tensor:
         """How far each tag that matters is from its threshold, on the side that δ is to take it from."""

@@ -12,7 +12,7 @@ from uapforge.core.models.classifier import SATURATED_LEAD, Classifier
 from uapforge.core.tasks.multi_label import losses, rates
 from uapforge.core.tasks.task import PREPROCESSING, Answers, Comparison, Flags, Goal, Labels, check_finite
 from uapforge.datasets.pack import Dataset
-from uapforge.errors import InputError, SetupError, sample_of
+from uapforge.errors import InputError, sample_of
 from uapforge.schemas.results import Diagnostic
 from uapforge.schemas.tasks import TaskName, Threshold
 
@@ -43,7 +43,7 @@ class MultiLabel:
     ignore_labels: bool = False
     _labels: dict[Dataset, Labels | None] = field(default_factory=dict, init=False)
     name: ClassVar[TaskName] = "multi_label"
-    goal_sample: ClassVar[int] = 0
+    needs_gallery: ClassVar[bool] = False
 
     def _cuts(self, like: Tensor) -> Tensor:
         return torch.tensor(self.rule, dtype=torch.float64).logit().to(like.device, torch.float32)
@@ -80,9 +80,7 @@ class MultiLabel:
     def compare(self, clean: Answers, after: Answers, labels: Labels | None) -> Comparison:
         before, now, target = clean["tags"], after["tags"], None
         if self.target is not None:
-            if not (others := before[:, self.target] != self.present).any():
-                state = f"{self.model.classes.name(self.target)!r} is {'on' if self.present else 'off'}"
-                raise SetupError(f"the tag {state} for all {len(clean)} scored images even without δ; give others")
+            others = before[:, self.target] != self.present
             target = others, others & (now[:, self.target] == self.present)
         return Comparison(
             {"tagging": rates.tagging(before, now, labels, self.model.classes, self.rule)},

@@ -31,7 +31,7 @@ class SingleLabel:
     """Matching goes over a whole dataset, and each phase of a job asks."""
     name: ClassVar[TaskName] = "single_label"
     rule: ClassVar[None] = None
-    goal_sample: ClassVar[int] = 0
+    needs_gallery: ClassVar[bool] = False
 
     def goal(self, sample: Tensor) -> Goal:
         return losses.ClassGoal(self.target, losses.temperature_of(sample))
