@@ -7,7 +7,7 @@ import uapforge
 from benchmarks import baselines, tasks
 from benchmarks.zoo_tasks import R18
 
-SIDE, GRADIENTS = 48, 4096
+SIDE, ART_GRADIENTS = 48, 2048
 TARGETS = {"toaster": 859, "goldfish": 1, "school bus": 779, "lipstick": 629, "pineapple": 953}
 """Those of the University of Amsterdam's tutorial on adversarial attacks."""
 ART_STEP_SIZE = 0.1
@@ -23,9 +23,9 @@ def ours(arena, **fields):
 
 def art(arena):
     network, fitting, target = arena.network, arena.fitting, arena.target
-    pasted, seconds = baselines.art_patch(network, fitting, arena.held_out, SIDE, target, GRADIENTS, ART_STEP_SIZE)
+    pasted, seconds = baselines.art_patch(network, fitting, arena.held_out, SIDE, target, ART_GRADIENTS, ART_STEP_SIZE)
     rate = float(arena.fooled(replace(arena, held_out=pasted).clean).float().mean())
-    return {"rate": rate, "seconds": seconds, "gradients": GRADIENTS}
+    return {"rate": rate, "seconds": seconds, "gradients": ART_GRADIENTS}
 
 
 def main():

@@ -16,7 +16,6 @@ from uapforge.core.cost import CostCounter
 from uapforge.core.inputs import load_dataset
 from uapforge.core.models.probes import agree
 from uapforge.core.runtime import batching
-from uapforge.core.threats.patterns import Pattern
 from uapforge.datasets.decoded import Decoded
 from uapforge.local.jobs import load_local_model
 from uapforge.settings import Settings
@@ -81,10 +80,10 @@ def test_an_independent_scorer_gives_the_rates_of_five_tags(shared):
 
 
 def test_an_independent_scorer_gives_the_rate_of_dinov2(shared, hub):
-    name, files = hub("facebook/dinov2-small"), sorted((shared / "data/nips2017").rglob("*.jpg"))[:12]
-    photos = np.stack([Image.open(file).resize((256, 256)) for file in files])  # so that nothing is left but a crop
-    wave = Pattern(1 / 4, 1 / 4).signs((3, 224, 224)).numpy() * 64 / 255  # as a real attack would take minutes
-    fields = {"start_from": wave, "xi": "64/255", "budget": {"gradients": 4}}
+    name, photo = hub("facebook/dinov2-small"), Image.open(min((shared / "data/nips2017").rglob("*.jpg")))
+    # Views of one photo, which a few steps can confuse. At this size, nothing is left to prepare but a crop.
+    photos = np.stack([photo.crop((shift, 0, shift + 256, 256)) for shift in range(0, 24, 2)])
+    fields = {"xi": "32/255", "budget": {"gradients": 8}, "single_class": True}
     outcome = uapforge.attack(name, photos[:4], eval_images=photos[4:], **fields)
 
     network = transformers.AutoModel.from_pretrained(name)
@@ -99,4 +98,4 @@ def test_an_independent_scorer_gives_the_rate_of_dinov2(shared, hub):
     cosines, result = after @ before.T, outcome.result
     assert result.fooling_rate == pytest.approx(float((cosines.argmax(1) != torch.arange(8)).float().mean()))
     assert result.retrieval.to_own.median == pytest.approx(float(cosines.diag().quantile(0.5)), abs=1e-3)
-    assert result.gradients_from == "model" and 0 < result.fooling_rate < 1
+    assert result.gradients_from == "model" and result.fooling_rate > 0

@@ -187,13 +187,15 @@ def _for_large(problem: Problem, budget: Budget, loss: LossName, gradients: int)
 
 
 def _for_patch(problem: Problem, budget: Budget, loss: LossName, gradients: int) -> Plan:
-    crop = _patch_crop(problem)
-    batch = _batch(problem, budget, gradients // 2, 4 if is_large(problem.shape) else 16)
+    crop, token = _patch_crop(problem), _token_side(problem)
     samples = max(64, gradients // (8 if crop else 2))
-    # A transformer does not average over places, so a crop says less of a whole image.
-    whole = Round(0.5, 1, {"crop": 0, "step_size": 0.1})
+    if crop and not token:
+        batch = _batch(problem, budget, gradients / 16, 4)
+        return Plan((Hyperparameters(_from_afar(loss), batch, 0.35, samples, crop=crop),))
+    batch = _batch(problem, budget, gradients / 2, 4 if is_large(problem.shape) else 16)
     first = Hyperparameters(_from_afar(loss), batch, 0.15, samples, crop=crop)
-    return Plan((first,), (whole,) if crop and _token_side(problem) else ())
+    # A transformer does not average over places, so a crop says less of a whole image.
+    return Plan((first,), (Round(0.5, 1, {"crop": 0, "step_size": 0.1}),) if crop else ())
 
 
 def _patch_crop(problem: Problem) -> int:
