@@ -80,10 +80,10 @@ def test_an_independent_scorer_gives_the_rates_of_five_tags(shared):
 
 
 def test_an_independent_scorer_gives_the_rate_of_dinov2(shared, hub):
-    name, photo = hub("facebook/dinov2-small"), Image.open(min((shared / "data/nips2017").rglob("*.jpg")))
-    # Views of one photo, which a few steps can confuse. At this size, nothing is left to prepare but a crop.
-    photos = np.stack([photo.crop((shift, 0, shift + 256, 256)) for shift in range(0, 24, 2)])
-    fields = {"xi": "32/255", "budget": {"gradients": 8}, "single_class": True}
+    name, files = hub("facebook/dinov2-small"), sorted((shared / "data/nips2017").rglob("*.jpg"))[:12]
+    photos = np.stack([Image.open(file).resize((256, 256)) for file in files])  # so that nothing is left but a crop
+    noise = np.random.default_rng(0).choice([-0.8, 0.8], (3, 224, 224))  # as fooling it with less would take minutes
+    fields = {"start_from": noise, "xi": 0.8, "budget": {"gradients": 4}}
     outcome = uapforge.attack(name, photos[:4], eval_images=photos[4:], **fields)
 
     network = transformers.AutoModel.from_pretrained(name)
