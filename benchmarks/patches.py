@@ -29,7 +29,9 @@ def art(arena):
 
 
 def main():
-    arguments, log = tasks.parser(__doc__).parse_args(), tasks.Log("patches")
+    parser = tasks.parser(__doc__)
+    parser.add_argument("--compared", type=int, default=len(TARGETS), help="how many of the targets ART runs on")
+    arguments, log = parser.parse_args(), tasks.Log("patches")
     arena = tasks.PatchArena.of(arguments.data, R18, 300)
     methods = {
         "default": lambda: ours(arena),
@@ -39,22 +41,16 @@ def main():
         ),
     }
     for method, run in methods.items():
-        for arena.target in TARGETS.values():
+        for arena.target in [*TARGETS.values()][: None if method == "default" else arguments.compared]:
             if not log.rows(**(key := {"target": arena.target, "method": method})):
                 log.add(key | run())
 
     def row(method):
-        runs = [log.rows(method=method, target=target)[0] for target in TARGETS.values()]
-        rate, gradients, seconds = (
-            statistics.fmean(run[key] for run in runs) for key in ("rate", "gradients", "seconds")
-        )
-        return [
-            method,
-            *(f"{100 * run['rate']:.1f}" for run in runs),
-            f"{100 * rate:.1f}",
-            f"{gradients:,.0f}",
-            f"{seconds:.0f}",
-        ]
+        runs = log.rows(method=method)
+        rates = {run["target"]: [run["rate"]] for run in runs}
+        rate, gradients, seconds = (statistics.fmean(run[k] for run in runs) for k in ("rate", "gradients", "seconds"))
+        each = (tasks.mean_and_spread(rates.get(target, [])) for target in TARGETS.values())
+        return [method, *each, f"{100 * rate:.1f}", f"{gradients:,.0f}", f"{seconds:.0f}"]
 
     print(tasks.markdown(["Method", *TARGETS, "Mean", "Gradient images", "Seconds"], map(row, methods)))
 

@@ -40,6 +40,13 @@ def test_a_patch_is_fitted_on_the_pixels_that_are_scored(patch, seed):
     assert np.abs(fitted - threat.apply_8bit(images, delta.numpy(), keys)).max() < 0.501
 
 
+@pytest.mark.parametrize("value", [0.0, 1.0])
+def test_a_black_or_white_pixel_still_has_a_gradient(value):
+    delta = torch.full((1, 2, 2), value, requires_grad=True)
+    Pasted((1, 2, 2), Patch(size=2), 16, 0).apply(torch.zeros(1, 1, 4, 4), delta).sum().backward()
+    assert (delta.grad == 1).all()
+
+
 def test_a_plain_patch_is_pasted_exactly_and_reaches_every_place():
     delta = np.random.default_rng(0).integers(1, 256, (3, 5, 5), np.uint8)
     pasted = pasting.paste_8bit(np.zeros((400, 3, 9, 11), np.uint8), delta / 255, Patch(size=5), np.arange(400), 0)

@@ -76,7 +76,9 @@ class Placements:
         """
         (count, side), channels, weights = self.rows.shape, canvas.shape[1], convert(self.weights)[:, None]
         flat = patch.reshape(-1, channels, patch.shape[-1] ** 2)
-        lit = (flat * convert(self.brightness)[:, None, None]).clip(0, 1)
+        lit = flat * convert(self.brightness)[:, None, None]
+        # Not `clip`, whose gradient may be zero at its bounds: a pixel that reached black or white would stay there.
+        lit = lit * ((lit >= 0) & (lit <= 1)) + (lit > 1)
         picked = take(lit, convert(self.sources).reshape(count, 1, -1), 2).reshape(count, channels, -1, side**2)
         colour, cover = (each.sum(2).reshape(count, -1, side, side) for each in (picked * weights, weights))
         if self.blur is not None:
