@@ -72,9 +72,10 @@ def download_perturbation(
         row = jobs.row_of(connection, caller.project, job_id)
         if row.finished_at is None and not partial:
             raise ConflictError(f"job {job_id} is {row.status}; wait for it, or ask with partial=true")
-        origin, delta = artifacts.origin(connection, job_id), _delta(connection, caller.project, job_id)
-    given = Patch(**row.spec["patch"]) if row.spec.get("patch") else None
+        origin = None if format == "npy" else artifacts.origin(connection, job_id)
+        delta = _delta(connection, caller.project, job_id)
     if format == "png":
+        given = Patch(**row.spec["patch"]) if row.spec.get("patch") else None
         patch = (origin and origin.patch) or given
         content = origins.patch_png(delta, patch, origin) if patch else perturbations.as_png(delta, None)
     else:
