@@ -86,7 +86,8 @@ def _loaded(name: str, folder: Path, loader: Any) -> tuple[Any, Any]:
             f"{name} is not an image classifier or backbone that transformers can load: {error}"
         ) from error
     wrong = [key for each in ("missing_keys", "unexpected_keys", "mismatched_keys") for key in loaded[each]]
-    if wrong and all(str(key).startswith("pooler.") for key in wrong):  # published without it, and so untrained
+    only_pooler = {key for key in loaded["missing_keys"] if key.startswith("pooler.")}.issuperset(map(str, wrong))
+    if wrong and only_pooler and loader is transformers.AutoModel:  # a backbone that was published without it
         network.pooler = None
     elif wrong:
         raise InputError(f"the weights do not fit {type(network).__name__}: {sample_of(wrong)}")
