@@ -11,11 +11,14 @@ import time
 import uuid
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
+from types import SimpleNamespace
 
+import numpy as np
 import sqlalchemy as sa
 
 from testbed import toy
 from testbed.stack import JOB, LONG_JOB, TOKEN, UAPFORGE, Stack, stocked
+from uapforge.client import Client
 from uapforge.db import jobs, tables
 
 # Three polls to one listing, from 20 connections that each pause between requests.
@@ -121,7 +124,58 @@ def around_a_job(stack):
     return found | {"added to a 10 s job": round(time.monotonic() - began - cost.seconds - cost.scoring_seconds, 2)}
 
 
-MEASURES = {"one-job": around_a_job, "polling": polling, "watchers": watchers, "burst": burst}
+def neighbours(stack):
+    """Another project polls a finished job 50 times a second, while this one loads the server and a job runs."""
+    token = stack.other_project("neighbour")
+    theirs = stocked(SimpleNamespace(client=Client(stack.url, token)), stack.folder.parent / "model", stack.dataset)
+    polled = theirs.client.wait(theirs.client.submit(JOB).id).id
+    done = stack.client.wait(stack.client.submit(JOB).id).id
+    own = stack.http.post("/v1/tokens", json={"name": "crowd", "role": "submit"}).json()["token"]
+    files = [stack.folder / f"large{seed}.npz" for seed in range(2)]
+    for seed, file in enumerate(files):
+        np.savez(file, images=np.random.default_rng(seed).integers(256, size=(20_000, 128, 128, 3), dtype=np.uint8))
+    body = json.dumps(JOB | {"tags": ["crowd"]}).encode()
+    running = stack.client.submit(LONG_JOB).id
+
+    def upload(file):
+        return stack.client.add("dataset", file.stem, file).size
+
+    loads = {
+        "nothing": lambda: [asyncio.sleep(3)],
+        "60 reports": lambda: [_request(stack, own, f"GET /v1/jobs/{done}/report") for _ in range(60)],
+        "300 submits": lambda: [_request(stack, own, "POST /v1/jobs", body) for _ in range(300)],
+        "2 uploads": lambda: [asyncio.to_thread(upload, file) for file in files],
+    }
+    found = {name: asyncio.run(_polled_during(stack, token, polled, load)) for name, load in loads.items()}
+    for job in [*stack.client.jobs(tag="crowd"), stack.client.job(running)]:
+        stack.client.cancel(job.id)
+    return found | {"MB an upload": files[0].stat().st_size // 10**6}
+
+
+async def _request(stack, token, line, body=b""):
+    """On a new connection. Gives the seconds that it took."""
+    began = time.monotonic()
+    reader, writer = await asyncio.open_connection("127.0.0.1", stack.port)
+    headers = f"Authorization: Bearer {token}\r\nContent-Type: application/json\r\nContent-Length: {len(body)}"
+    writer.write(f"{line} HTTP/1.0\r\n{headers}\r\n\r\n".encode() + body)
+    reply = await reader.read()
+    writer.close()
+    assert reply.startswith(b"HTTP/1.1 20"), reply[:300]
+    return time.monotonic() - began
+
+
+async def _polled_during(stack, token, job_id, load):
+    """Polls start on the clock, so a stall delays many of them and not one."""
+    began, polls, loading = time.monotonic(), [], asyncio.gather(*load())
+    while not loading.done():
+        polls.append(asyncio.create_task(_request(stack, token, f"GET /v1/jobs/{job_id}")))
+        await asyncio.sleep(0.02)
+    await loading
+    took, times = time.monotonic() - began, sorted(await asyncio.gather(*polls))
+    return {"took": round(took, 1), "p99": round(times[len(times) * 99 // 100], 3), "worst": round(times[-1], 3)}
+
+
+MEASURES = {"one-job": around_a_job, "polling": polling, "watchers": watchers, "neighbours": neighbours, "burst": burst}
 
 
 def main():

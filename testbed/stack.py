@@ -10,15 +10,19 @@ import tempfile
 import time
 from pathlib import Path
 
+import fsspec
 import httpx2
 import psutil
 
+from testbed import outside
 from uapforge.client import Client
+from uapforge.db import projects
 from uapforge.db.database import Database
 from uapforge.settings import Settings
 
 TOKEN = "token-for-tests"
 UAPFORGE = [sys.executable, "-m", "uapforge"]
+HUB_MODEL = "someone/toy"
 JOB = {"model": "toy", "dataset": "stripes", "budget": {"gradients": 512}}
 HARDENING = JOB | {"harden": {}, "max_scored": 100}
 LONG_JOB = JOB | {"budget": {"gradients": 5_000_000}, "tuning": {"batch_size": 32}}
@@ -91,6 +95,9 @@ class Stack:
         self.folder.mkdir(parents=True, exist_ok=True)
         self.url, self.processes = f"http://127.0.0.1:{self.port}", {}
         self.settings = {"home": self.folder / "home", "token": TOKEN, "device": "cpu"} | settings
+        self.variables = {}
+        """For the processes' environment, beside the settings."""
+        self.s3 = None
         self.postgres = Postgres() if kind == "teams" else None
         if self.postgres:
             self.redis_port = free_port()
@@ -100,15 +107,48 @@ class Stack:
         self.client = Client(self.url, TOKEN)
         self.http = self.http_as(TOKEN)
 
+    def with_s3(self):
+        """Before any process starts. `s3` is then the relay before it, and `bucket` reaches it directly."""
+        port = free_port()
+        command = [sys.executable, "-m", "moto.server", "-H", "127.0.0.1", "-p", str(port)]
+        self.adopt("s3", command, stdout=subprocess.DEVNULL, stderr=subprocess.DEVNULL)
+        listening(port)
+        self.s3, self.settings["storage_url"] = outside.Relay(port), "s3://bucket/uapforge"
+        self.variables |= dict.fromkeys(("AWS_ACCESS_KEY_ID", "AWS_SECRET_ACCESS_KEY"), "test")
+        self.variables |= {"AWS_ENDPOINT_URL": self.s3.url, "AWS_EC2_METADATA_DISABLED": "true"}
+        direct = {"endpoint_url": f"http://127.0.0.1:{port}", "key": "test", "secret": "test"}
+        self.bucket = fsspec.filesystem("s3", use_listings_cache=False, skip_instance_cache=True, **direct)
+        self.bucket.mkdir("bucket")
+        return self
+
+    def with_hub(self, model):
+        """Before any process starts. `HUB_MODEL` then names that folder, behind the relay `hub`."""
+        self.hub = outside.hub(HUB_MODEL, model)
+        self.variables |= {"HF_ENDPOINT": self.hub.url, "HF_HOME": str(self.folder / "hub"), "HF_HUB_OFFLINE": "0"}
+        self.variables |= {"HF_HUB_CACHE": str(self.folder / "hub/cache"), "HF_TOKEN": ""}
+        return self
+
+    def other_project(self, name):
+        """The token of its admin."""
+        with self.database().writing() as connection:
+            return projects.create_token(connection, name, "admin", "admin").token
+
     def http_as(self, token):
         return httpx2.Client(base_url=self.url, headers={"Authorization": f"Bearer {token}"}, timeout=120)
+
+    def silent_upload(self):
+        """The connection of an upload, `cut`, that has sent a part of its body."""
+        connection = socket.create_connection(("127.0.0.1", self.port))
+        head = f"POST /v1/datasets?name=cut HTTP/1.1\r\nHost: x\r\nAuthorization: Bearer {TOKEN}\r\n"
+        connection.sendall(f"{head}Content-Length: 900000\r\n\r\n".encode() + bytes(100_000))
+        return connection
 
     def database(self):
         return Database(Settings(**self.settings))
 
     def environment(self, **changes):
         own = {f"UAPFORGE_{key.upper()}": str(value) for key, value in (self.settings | changes).items()}
-        return os.environ | {"OMP_NUM_THREADS": os.environ.get("OMP_NUM_THREADS", "1")} | own
+        return os.environ | {"OMP_NUM_THREADS": os.environ.get("OMP_NUM_THREADS", "1")} | self.variables | own
 
     def start(self, name, **changes):
         """`serve`, `api`, `redis`, or `worker` with any suffix."""
@@ -186,4 +226,5 @@ def stocked(stack, toy_model, toy_data):
     """With the names that `JOB` uses."""
     stack.client.add("model", "toy", toy_model)
     stack.client.add("dataset", "stripes", toy_data)
+    stack.dataset = toy_data
     return stack

@@ -49,6 +49,22 @@ class QueueFullError(UapforgeError):
     """The project has as many queued jobs as it may."""
 
 
+class OutageError(UapforgeError):
+    """The database, the file store or a model hub is unavailable, and the same call may work later."""
+
+
+class LostFileError(UapforgeError):
+    """An upload is no longer whole in the file store."""
+
+
+class BusyError(UapforgeError):
+    """A request has had no turn within its queue's bounds."""
+
+
+class DiskError(UapforgeError):
+    """This machine could not keep a job's files. Another attempt may."""
+
+
 class SetupError(UapforgeError):
     """Preflight found that any number from this set-up would mislead."""
 

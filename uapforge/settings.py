@@ -34,9 +34,11 @@ class Settings(BaseSettings):
     hub_downloads: bool = True
     """Whether jobs may name models on a public hub."""
     job_memory_bytes: ByteSize | None = None
-    """Bound on the private memory of a CPU job or an upload's check. 80% of the machine's without it."""
+    """Bound on the private memory of a CPU job or an upload's check. 80% of the machine's or container's without it."""
     max_upload_bytes: ByteSize = ByteSize(50 * 2**30)
     """Of one upload."""
+    upload_silence_seconds: Seconds = 60
+    """An upload that sends nothing for this long is dropped."""
     max_project_bytes: ByteSize = ByteSize(500 * 2**30)
     """Of all of a project's models, datasets and perturbations."""
     max_queued_jobs: int = 10_000
@@ -49,6 +51,8 @@ class Settings(BaseSettings):
     """Delete ended jobs after this many days. Without it they are kept."""
     lease_seconds: Seconds = 30
     """How long a silent worker keeps its job."""
+    outage_seconds: Seconds = 1800
+    """How long a job waits for the file store or a model hub, and a starting process for the database."""
     checkpoint_seconds: Seconds = 10
     """Between a running job's checkpoints. One with a model's weights waits a second for every 2 MiB, if longer."""
     stall_seconds: Seconds = 900

@@ -1,17 +1,13 @@
 import json
 import shutil
-import socket
-import subprocess
-import sys
 from pathlib import Path
 
-import fsspec
 import numpy as np
 import pytest
 from torch import nn
 
 from testbed import toy
-from testbed.stack import JOB, LONG_JOB, TOKEN, Stack, eventually, free_port, listening, stocked
+from testbed.stack import JOB, LONG_JOB, Stack, eventually, stocked
 from uapforge.client import Client
 from uapforge.errors import ConflictError, InputError, LimitError, UapforgeError
 
@@ -63,9 +59,7 @@ def test_refused_uploads_leave_nothing(served, tmp_path, toy_model):
 
 
 def test_an_interrupted_upload_leaves_nothing(served):
-    with socket.create_connection(("127.0.0.1", served.port)) as connection:
-        head = f"POST /v1/datasets?name=cut HTTP/1.1\r\nHost: x\r\nAuthorization: Bearer {TOKEN}\r\n"
-        connection.sendall(f"{head}Content-Length: 9000000\r\n\r\n".encode() + bytes(100_000))
+    with served.silent_upload():
         eventually(lambda: leftovers(served))
     eventually(lambda: not leftovers(served))
     assert served.http.get("/v1/datasets/cut").status_code == 404
@@ -73,7 +67,7 @@ def test_an_interrupted_upload_leaves_nothing(served):
 
 def test_the_operators_limits_give_clear_refusals(tmp_path, toy_model, toy_data):
     limits = {"max_upload_bytes": 1_500_000, "max_project_bytes": 1_800_000, "max_queued_jobs": 1, "hub_downloads": 0}
-    with Stack(tmp_path, "embedded", **limits) as stack:
+    with Stack(tmp_path, "embedded", upload_silence_seconds=1, **limits) as stack:
         stocked(stack.start("api"), toy_model, toy_data)
         chunked = stack.http.post("/v1/datasets?name=big", content=iter([bytes(1_600_000)]))
         assert chunked.status_code == 413 and "1,500,000 bytes" in chunked.text
@@ -82,7 +76,11 @@ def test_the_operators_limits_give_clear_refusals(tmp_path, toy_model, toy_data)
         with pytest.raises(InputError, match="downloads no models"):
             stack.client.submit(JOB | {"model": "timm/resnet18"})
         assert "no worker is running" in stack.client.submit(JOB).notice
-        assert stack.http.post("/v1/jobs", json=JOB).status_code == 429
+        full = stack.http.post("/v1/jobs", json=JOB)
+        assert full.status_code == 429 and "Retry-After" in full.headers
+        with stack.silent_upload() as connection:
+            assert connection.recv(100).startswith(b"HTTP/1.1 408")
+        assert not leftovers(stack)
 
 
 def test_a_job_that_wants_absurd_memory_fails_alone(tmp_path, toy_model, toy_data):
@@ -105,24 +103,24 @@ def test_a_job_that_wants_absurd_memory_fails_alone(tmp_path, toy_model, toy_dat
         assert stack.client.wait(jobs[1].id, 120).status == "succeeded"
 
 
-def test_a_worker_with_a_home_of_its_own_reads_from_s3(tmp_path, toy_model, toy_data, monkeypatch):
-    port = free_port()
-    for name in ("AWS_ACCESS_KEY_ID", "AWS_SECRET_ACCESS_KEY"):
-        monkeypatch.setenv(name, "test")
-    monkeypatch.setenv("AWS_ENDPOINT_URL", f"http://127.0.0.1:{port}")
-    monkeypatch.setenv("AWS_EC2_METADATA_DISABLED", "true")
-    urls = {"database_url": f"sqlite:///{tmp_path}/db", "broker_url": f"sqla+sqlite:///{tmp_path}/broker"}
-    with Stack(tmp_path, "embedded", storage_url="s3://bucket/uapforge", **urls) as stack:
-        command = [sys.executable, "-m", "moto.server", "-H", "127.0.0.1", "-p", str(port)]
-        stack.adopt("s3", command, stderr=subprocess.DEVNULL)
-        listening(port)
-        s3 = fsspec.filesystem("s3", use_listings_cache=False, skip_instance_cache=True)
-        s3.mkdir("bucket")
-        stocked(stack.start("api").start("worker", home=tmp_path / "elsewhere"), toy_model, toy_data)
-        assert stack.client.wait(stack.client.submit(JOB).id, 120).status == "succeeded"
-        assert len(s3.find("bucket")) == 2
-        stack.client.delete("dataset", "stripes")
-        assert len(s3.find("bucket")) == 1
+@pytest.mark.parametrize("kind", ["model", "dataset"])
+def test_a_damaged_upload_is_named_and_uploading_it_again_mends_it(served, tmp_path, toy_model, kind):
+    source, before = tmp_path / "source", stored(served)
+    if kind == "model":
+        (shutil.copytree(toy_model, source) / "notes.txt").write_text("other bytes")
+    else:
+        source = toy.write_npz(tmp_path / "source.npz", 200, seed=7)
+    served.client.add(kind, "fragile", source)
+    (file,) = stored(served) - before
+    whole = file.read_bytes()
+    for damaged in (None, whole[:-9], whole[::-1]):
+        file.write_bytes(damaged) if damaged else file.unlink()
+        error = served.client.wait(served.client.submit(JOB | {kind: "fragile"}).id, 60).error
+        assert error.kind == "could_not_run" and f"{kind} 'fragile' is missing or damaged" in error.message
+        assert str(served.folder) not in error.message
+    assert served.client.add(kind, "fragile", source).version == 1 and file.read_bytes() == whole
+    assert served.client.wait(served.client.submit(JOB | {kind: "fragile"}).id, 60).status == "succeeded"
+    served.client.delete(kind, "fragile")
 
 
 def test_a_reused_name_keeps_its_earlier_version_until_an_admin_deletes_it(stack, tmp_path):

@@ -2,7 +2,6 @@ import io
 import json
 import shutil
 import tarfile
-import time
 import zipfile
 
 import numpy as np
@@ -204,14 +203,3 @@ def test_too_many_files_are_refused(tmp_path, load, monkeypatch):
     monkeypatch.setattr(limits, "FILES", 5)
     with pytest.raises(LimitError, match="5 files"):
         load(littered(tmp_path, "tar"))
-
-
-def test_the_cache_drops_the_least_recently_used(tmp_path):
-    cache = Cache(tmp_path, 250_000)
-
-    def use(key):
-        time.sleep(0.02)  # file times are coarse
-        return cache.entry(key, lambda new: (new / "file").write_bytes(b"x" * 100_000))
-
-    first, second, _, third = map(use, "abac")
-    assert first.exists() and third.exists() and not second.exists()

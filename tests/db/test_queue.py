@@ -23,7 +23,7 @@ SPEC = {"model": "timm/resnet18", "data_free": True}
 def database(kind, tmp_path_factory):
     """Migrated by four processes at once."""
     with Stack(tmp_path_factory.mktemp("queue"), kind) as stack:
-        code = "from uapforge.db.database import *; database = Database(Settings()); input(); database.migrate()"
+        code = "from uapforge.db.database import *; database = Database(Settings()); input(); database.open()"
         starters = [subprocess.Popen([sys.executable, "-c", code], env=stack.environment(), stdin=-1) for _ in range(4)]
         with ThreadPoolExecutor(4) as threads:
             list(threads.map(lambda process: process.communicate(b"go\n"), starters))

@@ -10,7 +10,6 @@ from fastapi import FastAPI
 
 from uapforge.api import assets, dashboard, downloads, jobs, operations, problems, sweeps, tokens, uploads
 from uapforge.api.context import Parts
-from uapforge.db.database import patiently
 from uapforge.schemas.fields import AssetKind
 from uapforge.service.reconciler import Repeater
 from uapforge.settings import Settings
@@ -25,7 +24,7 @@ Add a dataset, submit a job, follow its events, and download δ and the report. 
 
 def create_app(settings: Settings) -> FastAPI:
     parts = Parts(settings)
-    patiently(parts.database.migrate)
+    parts.database.open(settings.outage_seconds)
 
     def clear_leftovers() -> None:
         uploads.clear_leftovers(settings.home)

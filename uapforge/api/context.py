@@ -1,16 +1,20 @@
 """What routes are given: the service's parts, and the caller behind the token."""
 
 import secrets
-from collections.abc import Awaitable, Callable
+from collections.abc import AsyncIterator, Awaitable, Callable
 from typing import Annotated, get_args
 
-from fastapi import Depends, Header, HTTPException, Path, Request
+from anyio import BrokenWorkerProcess, CapacityLimiter, to_process
+from fastapi import Depends, Header, HTTPException, Path, Request, params
 from fastapi.concurrency import run_in_threadpool
 from fastapi.security import HTTPAuthorizationCredentials, HTTPBearer
 
+from uapforge.api import rendering
 from uapforge.api.feed import Feed
+from uapforge.api.queues import QueueName, make_queues
 from uapforge.db import projects
 from uapforge.db.database import Database
+from uapforge.errors import OutageError
 from uapforge.schemas.bodies import Caller, Role
 from uapforge.service.broker import Broker
 from uapforge.service.file_store import FileStore
@@ -25,11 +29,23 @@ class Parts:
         self.settings = settings
         self.database, self.file_store = Database(settings), FileStore(settings)
         self.reconciler = Reconciler(settings, self.database, Broker(settings))
-        self.feed = Feed(self.database)
+        self.feed, self.queues = Feed(self.database), make_queues()
+        self._renderers = CapacityLimiter(self.queues["reports"].slots)
 
     def caller_of(self, token: str) -> Caller | None:
         with self.database.reading() as connection:
             return projects.caller_of(connection, token)
+
+    async def render(self, page: Callable[..., str], project: str, *arguments: object) -> str:
+        """One of `rendering`'s, in its turn."""
+        where = self.settings.home, self.settings.database_url
+        async with self.queues["reports"].turn(project):
+            try:
+                return await to_process.run_sync(
+                    rendering.run, *where, page, project, *arguments, limiter=self._renderers
+                )
+            except BrokenWorkerProcess as error:
+                raise OutageError("the process that draws reports has died; try again") from error
 
 
 async def _parts(request: Request) -> Parts:
@@ -42,24 +58,43 @@ _Bearer = Annotated[HTTPAuthorizationCredentials | None, Depends(HTTPBearer(auto
 _OPERATOR = Caller(name="operator", project=projects.DEFAULT_PROJECT, role="admin")
 
 
-def _needing(role: Role) -> Callable[..., Awaitable[Caller]]:
-    async def authorise(request: Request, service: Service, bearer: _Bearer) -> Caller:
-        caller, own, revocable = None, service.settings.token, None
-        if bearer and own and secrets.compare_digest(bearer.credentials.encode(), own.get_secret_value().encode()):
-            caller = _OPERATOR
-        elif bearer:
+async def _authenticate(request: Request, service: Service, bearer: _Bearer) -> Caller:
+    caller, own, revocable = None, service.settings.token, None
+    if bearer and own and secrets.compare_digest(bearer.credentials.encode(), own.get_secret_value().encode()):
+        caller = _OPERATOR
+    elif bearer:
+        async with service.queues["tokens"].turn(revocable := projects.hashed(bearer.credentials)):
             caller = await run_in_threadpool(service.caller_of, bearer.credentials)
-            revocable = projects.hashed(bearer.credentials)
-        if not caller:
-            message = "send a valid token as `Authorization: Bearer TOKEN`; `uapforge token` prints a local server's"
-            raise HTTPException(401, message, {"WWW-Authenticate": "Bearer"})
-        request.state.project, request.state.token_hash = caller.project, revocable
+    if not caller:
+        message = "send a valid token as `Authorization: Bearer TOKEN`; `uapforge token` prints a local server's"
+        raise HTTPException(401, message, {"WWW-Authenticate": "Bearer"})
+    request.state.project, request.state.token_hash = caller.project, revocable
+    return caller
+
+
+_Authenticated = Annotated[Caller, Depends(_authenticate)]
+
+
+def _needing(role: Role) -> Callable[..., Awaitable[Caller]]:
+    async def authorise(caller: _Authenticated) -> Caller:
         if get_args(Role).index(caller.role) < get_args(Role).index(role):
             raise HTTPException(403, f"this needs a token with the role {role}, and yours has {caller.role}")
         return caller
 
     return authorise
 
+
+def _waiting_in(name: QueueName) -> list[params.Depends]:
+    async def take_turn(service: Service, caller: _Authenticated) -> AsyncIterator[None]:
+        async with service.queues[name].turn(caller.project):
+            yield
+
+    return [params.Depends(take_turn, scope="function")]  # a slow client's download holds no slot
+
+
+# For a route's `dependencies`. Every route that runs on a thread has one.
+POLLS, WRITES, DOWNLOADS = _waiting_in("polls"), _waiting_in("writes"), _waiting_in("downloads")
+FILES = _waiting_in("files")
 
 Reader = Annotated[Caller, Depends(_needing("read"))]
 Submitter = Annotated[Caller, Depends(_needing("submit"))]

@@ -1,25 +1,20 @@
 """What a job leaves: δ, the curve, the evidence and the report."""
 
-import functools
-import io
 from typing import Annotated, Any, Literal
 
-import numpy as np
 from fastapi import APIRouter, Query, Response
 from pydantic import TypeAdapter
-from sqlalchemy import Connection
 
-from uapforge.api.context import Id, Reader, Service
+from uapforge.api import rendering
+from uapforge.api.context import DOWNLOADS, Id, Reader, Service
 from uapforge.api.problems import problems
 from uapforge.db import artifacts, jobs
 from uapforge.errors import ConflictError
 from uapforge.files import origins, perturbations
-from uapforge.files.perturbations import Delta
-from uapforge.report import pages, plots, summaries
+from uapforge.report import plots
 from uapforge.schemas.fields import Text
-from uapforge.schemas.hardening import HardeningResult
 from uapforge.schemas.patch import Patch
-from uapforge.schemas.results import CurvePoint, Evidence, Origin, Outcome, curve_csv
+from uapforge.schemas.results import CurvePoint, Evidence, Origin, curve_csv
 
 router = APIRouter(prefix="/v1", tags=["results"], responses=problems(404))
 _MEDIA = {
@@ -43,20 +38,12 @@ def file_response(content: str | bytes, format: str) -> Response:
     return Response(content, media_type=_MEDIA[format])
 
 
-def _artifact(connection: Connection, project: str, job_id: str, name: artifacts.Name) -> bytes:
-    row = jobs.row_of(connection, project, job_id)
-    if (data := artifacts.get(connection, job_id, name)) is None:
-        cause = "it hardens a model" if row.spec.get("harden") else f"its status is {row.status}"
-        raise ConflictError(f"job {job_id} has no {name}: {cause}")
-    return data
-
-
-def _delta(connection: Connection, project: str, job_id: str) -> Delta:
-    delta: Delta = np.load(io.BytesIO(_artifact(connection, project, job_id, "delta")))
-    return delta
-
-
-@router.get("/jobs/{job_id}/perturbation", response_class=Response, responses=sends("npy", "png") | problems(409))
+@router.get(
+    "/jobs/{job_id}/perturbation",
+    response_class=Response,
+    responses=sends("npy", "png") | problems(409),
+    dependencies=DOWNLOADS,
+)
 def download_perturbation(
     job_id: Id, service: Service, caller: Reader, format: perturbations.Format = "npy", partial: bool = False
 ) -> Response:
@@ -73,7 +60,7 @@ def download_perturbation(
         if row.finished_at is None and not partial:
             raise ConflictError(f"job {job_id} is {row.status}; wait for it, or ask with partial=true")
         origin = None if format == "npy" else artifacts.origin(connection, job_id)
-        delta = _delta(connection, caller.project, job_id)
+        delta = jobs.delta(connection, caller.project, job_id)
     if format == "png":
         given = Patch(**row.spec["patch"]) if row.spec.get("patch") else None
         patch = (origin and origin.patch) or given
@@ -85,17 +72,17 @@ def download_perturbation(
     return response
 
 
-@router.get("/jobs/{job_id}/origin", responses=problems(409))
+@router.get("/jobs/{job_id}/origin", responses=problems(409), dependencies=DOWNLOADS)
 def download_origin(job_id: Id, service: Service, caller: Reader) -> Origin:
     """Where the job's δ came from. Saved as `origin.json` beside δ's .npy, it is read with it."""
     with service.database.reading() as connection:
-        origin, delta = artifacts.origin(connection, job_id), _delta(connection, caller.project, job_id)
+        origin, delta = artifacts.origin(connection, job_id), jobs.delta(connection, caller.project, job_id)
     if not origin:
         raise ConflictError(f"job {job_id} scored a δ of unknown origin")
     return origins.bound_to(origin, delta)
 
 
-@router.get("/jobs/{job_id}/curve", response_model=list[CurvePoint], responses=sends("csv"))
+@router.get("/jobs/{job_id}/curve", response_model=list[CurvePoint], responses=sends("csv"), dependencies=DOWNLOADS)
 def download_curve(job_id: Id, service: Service, caller: Reader, format: Literal["json", "csv"] = "json") -> Response:
     """Loss and fooling rate against steps, passes and seconds, as far as the job has come."""
     with service.database.reading() as connection:
@@ -107,46 +94,26 @@ def download_curve(job_id: Id, service: Service, caller: Reader, format: Literal
 
 
 @router.get("/curves", response_class=Response, responses=sends("svg"))
-def plot_curves(
+async def plot_curves(
     job: Annotated[list[Text], Query(min_length=1, max_length=10)],
     service: Service,
     caller: Reader,
     against: plots.Axis = "passes",
 ) -> Response:
     """Several jobs' curves laid over each other."""
-    with service.database.reading() as connection:
-        specs = {job_id: jobs.row_of(connection, caller.project, job_id).spec for job_id in job}
-        curves = {
-            f"{each[:8]} {s['model']}, {s['prior']['type']}": jobs.curve(connection, each) for each, s in specs.items()
-        }
-    return file_response(plots.curves(curves, against), "svg")
+    return file_response(await service.render(rendering.curves, caller.project, job, against), "svg")
 
 
-@router.get("/jobs/{job_id}/evidence", response_model=Evidence, responses=problems(409))
+@router.get("/jobs/{job_id}/evidence", response_model=Evidence, responses=problems(409), dependencies=DOWNLOADS)
 def download_evidence(job_id: Id, service: Service, caller: Reader) -> Response:
     """What happened to each scored image, for paired tests, and a few before/after pictures."""
     with service.database.reading() as connection:
-        return file_response(_artifact(connection, caller.project, job_id, "evidence"), "json")
+        return file_response(jobs.artifact(connection, caller.project, job_id, "evidence"), "json")
 
 
 @router.get("/jobs/{job_id}/report", response_class=Response, responses=sends("html", "md", "junit") | problems(409))
-def download_report(
+async def download_report(
     job_id: Id, service: Service, caller: Reader, format: Literal["html", "md", "junit"] = "html"
 ) -> Response:
     """One self-contained page, or a summary for a pull request or a CI system. `junit` also reports a failed job."""
-    with service.database.reading() as connection:
-        job = jobs.get(connection, caller.project, job_id)
-        if format == "junit" and job.ended:
-            return file_response(summaries.job_junit(job), format)
-        if not job.result:
-            raise ConflictError(f"job {job_id} has no report: its status is {job.status}")
-        if format == "md":
-            return file_response(summaries.job_markdown(job.result), format)
-        curve = jobs.curve(connection, job_id)
-        if isinstance(job.result, HardeningResult):
-            page = functools.partial(pages.hardening_page, job.result, curve)
-        else:
-            evidence = Evidence.model_validate_json(_artifact(connection, caller.project, job_id, "evidence"))
-            delta = _delta(connection, caller.project, job_id)
-            page = functools.partial(pages.job_page, Outcome(delta, job.result, curve, evidence))
-    return file_response(page(), format)
+    return file_response(await service.render(rendering.job_report, caller.project, job_id, format), format)

@@ -9,9 +9,11 @@ from typing import Any
 
 from fastapi.sse import format_sse_event
 from sqlalchemy import Row
+from sqlalchemy.exc import DBAPIError
 
 from uapforge.db import jobs, projects
-from uapforge.db.database import UNAVAILABLE, Database
+from uapforge.db.database import Database
+from uapforge.errors import OutageError
 from uapforge.schemas.bodies import ENDED
 
 _POLL_SECONDS = 0.1
@@ -65,7 +67,7 @@ class Feed:
         while True:
             await asyncio.sleep(_POLL_SECONDS)
             if watched := {job_id: entry for job_id, entry in self._logs.items() if not entry.ended}:
-                with contextlib.suppress(*UNAVAILABLE):  # streams stay open until it is back
+                with contextlib.suppress(OutageError, DBAPIError):  # streams stay open until it is back
                     seen = {job_id: len(entry.events) for job_id, entry in watched.items()}
                     fresh, self._revoked = await asyncio.to_thread(self._read, seen, list(self._tokens))
                     for job_id, rows in fresh.items():

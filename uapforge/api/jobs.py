@@ -6,7 +6,7 @@ from typing import Annotated
 from fastapi import APIRouter, Body, Header, Query, Request, Response
 from fastapi.sse import EventSourceResponse
 
-from uapforge.api.context import Admin, Id, IdempotencyKey, Reader, Service, Submitter
+from uapforge.api.context import POLLS, WRITES, Admin, Id, IdempotencyKey, Reader, Service, Submitter
 from uapforge.api.problems import problems
 from uapforge.db import jobs, queue, submissions
 from uapforge.errors import ConflictError
@@ -43,7 +43,7 @@ class Filters(Record):
     limit: Annotated[int, Query(ge=1, le=500)] = 20
 
 
-@router.post("", status_code=202, responses=problems(403, 409, 429))
+@router.post("", status_code=202, responses=problems(403, 409, 429), dependencies=WRITES)
 def submit_job(
     spec: Annotated[JobSpec, Body(openapi_examples={name: {"value": value} for name, value in _EXAMPLES.items()})],
     service: Service,
@@ -61,7 +61,7 @@ def submit_job(
     return job
 
 
-@router.get("")
+@router.get("", dependencies=POLLS)
 def list_jobs(filters: Annotated[Filters, Query()], service: Service, caller: Reader) -> Page[ListedJob]:
     """Newest first, each with the headline figures of its result."""
     found_by = [f"tag:{tag}" for tag in filters.tag[:32]]
@@ -72,7 +72,7 @@ def list_jobs(filters: Annotated[Filters, Query()], service: Service, caller: Re
         )
 
 
-@router.get("/{job_id}", responses=problems(404))
+@router.get("/{job_id}", responses=problems(404), dependencies=POLLS)
 def show_job(job_id: Id, service: Service, caller: Reader) -> Job:
     """Its status and progress, and its result or error once it has ended."""
     with service.database.reading() as connection:
@@ -86,6 +86,7 @@ _STREAM = 'id: 2\nevent: running\ndata: {"status":"running","progress":null,"poi
     "/{job_id}/events",
     response_class=Response,
     responses={200: {"content": {"text/event-stream": {"example": _STREAM}}}} | problems(404),
+    dependencies=POLLS,
 )
 def follow_job(
     job_id: Id, request: Request, service: Service, caller: Reader, last_event_id: Annotated[int, Header(ge=0)] = 0
@@ -97,7 +98,7 @@ def follow_job(
     return EventSourceResponse(service.feed.stream(job_id, last_event_id, request.state.token_hash), headers=headers)
 
 
-@router.post("/{job_id}/cancel", responses=problems(403, 404, 409))
+@router.post("/{job_id}/cancel", responses=problems(403, 404, 409), dependencies=WRITES)
 def cancel_job(job_id: Id, service: Service, caller: Submitter) -> Job:
     """The job keeps its curve and its latest δ, unscored. Cancelling twice is no error."""
     with service.database.writing() as connection:
@@ -109,7 +110,7 @@ def cancel_job(job_id: Id, service: Service, caller: Submitter) -> Job:
     return job
 
 
-@router.delete("/{job_id}", status_code=204, responses=problems(403, 404, 409))
+@router.delete("/{job_id}", status_code=204, responses=problems(403, 404, 409), dependencies=WRITES)
 def delete_job(job_id: Id, service: Service, caller: Admin) -> None:
     """Remove an ended job with its δ, curve and result."""
     with service.database.writing() as connection:

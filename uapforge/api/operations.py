@@ -4,10 +4,11 @@ import functools
 import time
 
 from fastapi import APIRouter, Response
+from fastapi.concurrency import run_in_threadpool
 from prometheus_client import CONTENT_TYPE_LATEST, CollectorRegistry, Gauge, Histogram, generate_latest
 from starlette.types import ASGIApp, Message, Receive, Scope, Send
 
-from uapforge.api.context import Reader, Service
+from uapforge.api.context import POLLS, Reader, Service
 from uapforge.api.problems import problems
 from uapforge.db import jobs, queue, workers
 from uapforge.schemas.bodies import ENDED, Page, Worker
@@ -30,21 +31,26 @@ async def health() -> dict[str, str]:
 
 
 @public.get("/readyz", responses=problems(503))
-def readiness(service: Service) -> dict[str, str]:
-    """The database answers. The broker is left out, as submissions do not need it."""
-    with service.database.reading() as connection:
-        queue.claimable(connection, 1)
+async def readiness(service: Service) -> dict[str, str]:
+    """The database answers. The broker and the file store are left out, as submissions and polls need neither."""
+
+    def ask() -> None:
+        with service.database.reading() as connection:
+            queue.claimable(connection, 1)
+
+    async with service.queues["polls"].turn(""):
+        await run_in_threadpool(ask)
     return {"status": "ok"}
 
 
-@router.get("/v1/workers")
+@router.get("/v1/workers", dependencies=POLLS)
 def list_workers(service: Service, caller: Reader) -> Page[Worker]:
     """Who is alive, on which device."""
     with service.database.reading() as connection:
         return Page[Worker](items=workers.list_alive(connection, caller.project))
 
 
-@router.get("/metrics", response_class=Response, responses={200: {"content": {"text/plain": {}}}})
+@router.get("/metrics", response_class=Response, responses={200: {"content": {"text/plain": {}}}}, dependencies=POLLS)
 def metrics(service: Service, caller: Reader) -> Response:
     """For Prometheus: the project's jobs by status, the workers, and the times of its requests to this process."""
     with service.database.reading() as connection:

@@ -2,6 +2,8 @@
 
 import contextlib
 import gc
+import os
+import resource
 import signal
 import socket
 import subprocess
@@ -12,11 +14,13 @@ import uvicorn
 from pydantic import SecretStr
 
 from uapforge.api.app import create_app
-from uapforge.errors import UapforgeError
+from uapforge.errors import InputError, UapforgeError
 from uapforge.service import home, logs
 from uapforge.service.broker import Broker
 from uapforge.service.reconciler import Repeater
 from uapforge.settings import Settings
+
+_OPEN_FILES = 10_240
 
 
 def serve(settings: Settings, host: str, port: int, with_worker: bool) -> None:
@@ -32,22 +36,35 @@ def serve(settings: Settings, host: str, port: int, with_worker: bool) -> None:
     reachable = {"0.0.0.0": "127.0.0.1", "::": "[::1]"}.get(host, f"[{host}]" if ":" in host else host)
     url = f"http://{reachable}:{listener.getsockname()[1]}"
     app = create_app(settings.model_copy(update={"token": SecretStr(home.own_token(settings))}))
+    _prepare_process()
     gc.freeze()  # or each full collection walks every imported module, and stalls all requests
     # Without a timeout, open event streams would hold up a shutdown for ever.
     config = uvicorn.Config(app, log_config=None, access_log=False, timeout_graceful_shutdown=2)
     signal.signal(signal.SIGTERM, lambda *_: sys.exit(0))  # uvicorn raises it again once it has stopped
-    with home.serving_at(settings, url), _worker(settings) if with_worker else contextlib.nullcontext():
+    server = uvicorn.Server(config)
+    with home.serving_at(settings, url), _worker(settings, server) if with_worker else contextlib.nullcontext():
         print(
             f"uapforge is at {url}. Sign in with the token that `uapforge token` prints. API reference: {url}/docs",
             flush=True,
         )
         with contextlib.suppress(KeyboardInterrupt):
-            uvicorn.Server(config).run([listener])
+            server.run([listener])
+
+
+def _prepare_process() -> None:
+    soft, hard = resource.getrlimit(resource.RLIMIT_NOFILE)  # each waiting request has a socket
+    if 0 < soft < (wanted := _OPEN_FILES if hard == resource.RLIM_INFINITY else min(hard, _OPEN_FILES)):
+        resource.setrlimit(resource.RLIMIT_NOFILE, (wanted, hard))
+    sys.setswitchinterval(0.001)  # a poll waits this long for the GIL after each of its dozens of system calls
+    os.environ["PYTHONSAFEPATH"] = "1"  # the processes that draw reports must import nothing from the working folder
 
 
 @contextlib.contextmanager
-def _worker(settings: Settings) -> Iterator[None]:
-    """Restarted if it dies. It stops when its input closes, so it cannot outlive a server that is killed."""
+def _worker(settings: Settings, server: uvicorn.Server) -> Iterator[None]:
+    """Restarted if it dies, unless it says that it cannot work, which stops the server too.
+
+    It stops when its input closes, so it cannot outlive a server that is killed.
+    """
     if (broker := Broker(settings)).embedded:
         broker.top_up(0)
 
@@ -59,7 +76,9 @@ def _worker(settings: Settings) -> Iterator[None]:
 
     def restart_worker() -> None:
         nonlocal process
-        if process.poll() is not None:
+        if process.poll() == InputError.exit_code:
+            server.should_exit = True
+        elif process.returncode is not None:
             process = start()
 
     keeper = Repeater(restart_worker, 2)
@@ -70,3 +89,5 @@ def _worker(settings: Settings) -> Iterator[None]:
         keeper.stop()
         keeper.join()
         process.communicate(timeout=30)
+    if process.returncode == InputError.exit_code:
+        raise InputError("the server has stopped, as its worker cannot run jobs")

@@ -4,12 +4,12 @@ from typing import Annotated
 
 from fastapi import APIRouter, Body, Query, Response
 
-from uapforge.api.context import Admin, Id, IdempotencyKey, Reader, Service, Submitter
+from uapforge.api import rendering
+from uapforge.api.context import DOWNLOADS, WRITES, Admin, Id, IdempotencyKey, Reader, Service, Submitter
 from uapforge.api.downloads import file_response, sends
 from uapforge.api.problems import problems
 from uapforge.db import submissions, sweeps
 from uapforge.pipelines.sweeps import Sweep, SweepSpec
-from uapforge.report import pages
 from uapforge.schemas.bodies import Page
 
 router = APIRouter(prefix="/v1/sweeps", tags=["sweeps"])
@@ -25,7 +25,7 @@ _EXAMPLES = {
 }
 
 
-@router.post("", status_code=202, responses=problems(403, 409, 429))
+@router.post("", status_code=202, responses=problems(403, 409, 429), dependencies=WRITES)
 def submit_sweep(
     sweep: Annotated[SweepSpec, Body(openapi_examples={name: {"value": value} for name, value in _EXAMPLES.items()})],
     service: Service,
@@ -42,7 +42,7 @@ def submit_sweep(
     return submitted
 
 
-@router.get("")
+@router.get("", dependencies=DOWNLOADS)
 def list_sweeps(
     service: Service,
     caller: Reader,
@@ -55,7 +55,7 @@ def list_sweeps(
     return Page[Sweep](items=found[:limit], next=str(cursor + limit) if len(found) > limit else None)
 
 
-@router.get("/{sweep_id}", responses=problems(404))
+@router.get("/{sweep_id}", responses=problems(404), dependencies=DOWNLOADS)
 def show_sweep(sweep_id: Id, service: Service, caller: Reader) -> Sweep:
     """Mean and spread of each cell, from the jobs that have succeeded so far."""
     with service.database.reading() as connection:
@@ -63,12 +63,12 @@ def show_sweep(sweep_id: Id, service: Service, caller: Reader) -> Sweep:
 
 
 @router.get("/{sweep_id}/report", response_class=Response, responses=sends("html") | problems(404))
-def download_sweep_report(sweep_id: Id, service: Service, caller: Reader) -> Response:
+async def download_sweep_report(sweep_id: Id, service: Service, caller: Reader) -> Response:
     """One self-contained page."""
-    return file_response(pages.sweep_page(show_sweep(sweep_id, service, caller)), "html")
+    return file_response(await service.render(rendering.sweep_report, caller.project, sweep_id), "html")
 
 
-@router.post("/{sweep_id}/cancel", responses=problems(403, 404))
+@router.post("/{sweep_id}/cancel", responses=problems(403, 404), dependencies=WRITES)
 def cancel_sweep(sweep_id: Id, service: Service, caller: Submitter) -> Sweep:
     """Cancel its unfinished jobs."""
     with service.database.writing() as connection:
@@ -76,7 +76,7 @@ def cancel_sweep(sweep_id: Id, service: Service, caller: Submitter) -> Sweep:
         return sweeps.get(connection, caller.project, sweep_id)
 
 
-@router.delete("/{sweep_id}", status_code=204, responses=problems(403, 404, 409))
+@router.delete("/{sweep_id}", status_code=204, responses=problems(403, 404, 409), dependencies=WRITES)
 def delete_sweep(sweep_id: Id, service: Service, caller: Admin) -> None:
     """Remove an ended sweep with its jobs."""
     with service.database.writing() as connection:

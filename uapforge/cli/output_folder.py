@@ -18,7 +18,17 @@ def clear(out: Path, names: Iterable[str] = FILES) -> None:
     """Before a run, so that a failure cannot leave an older result to be read as its own."""
     out.mkdir(parents=True, exist_ok=True)
     for name in names:
-        (out / name).unlink(missing_ok=True)
+        if name != PATCH or _is_a_jobs_patch(out / name):
+            (out / name).unlink(missing_ok=True)
+
+
+def _is_a_jobs_patch(file: Path) -> bool:
+    """Such a PNG holds its origin. Any other is the user's."""
+    if not file.is_file():
+        return False
+    from uapforge.files.perturbations import ORIGIN_KEY  # here, as NumPy would slow the start of every command
+
+    return f"iTXt{ORIGIN_KEY}".encode() in file.read_bytes()
 
 
 def clear_for_model(out: Path, original: str) -> None:

@@ -71,5 +71,5 @@ def _database() -> "Database":
     from uapforge.settings import Settings
 
     database = Database(Settings())
-    database.migrate()
+    database.open()
     return database

@@ -3,8 +3,10 @@
 from collections import OrderedDict
 from collections.abc import Callable, Iterable
 from dataclasses import dataclass, field
+from functools import partial
 from pathlib import Path
 
+from uapforge import machine
 from uapforge.core.models.classifier import Classifier
 from uapforge.core.models.folder import LAYOUT, load_folder
 from uapforge.core.runtime.precision import exact_float32
@@ -20,7 +22,7 @@ from uapforge.schemas.results import Origin
 Locate = Callable[[AssetKind, str], Path | None]
 """Where a name's file or folder is; None for a model on a hub."""
 
-_MODEL_MEMORY_BYTES = 2**30
+_MODEL_MEMORY_BYTES = min(2**30, machine.memory_bytes() // 8)
 _recent_models: OrderedDict[tuple[str, str], Classifier] = OrderedDict()
 
 
@@ -61,7 +63,9 @@ def load_dataset(path: Path, cache: Cache, choices: Choices | None = None) -> Da
     made = choices or Choices()
     if not is_pack(path):
         key = (FORMAT, archives.stamp_of(path), made)
-        return Dataset(cache.entry(key, lambda new: pack_path(path, new / "pack", made)) / "pack")
+        return cache.files(
+            key, lambda new: pack_path(path, new / "pack", made), lambda folder: Dataset(folder / "pack")
+        )
     if made.made():
         raise InputError("a registered dataset was read when it was added; add it again with these choices")
     return Dataset(path)
@@ -71,25 +75,25 @@ def load_dataset(path: Path, cache: Cache, choices: Choices | None = None) -> Da
 def load_model(name: str, path: Path | None, cache: Cache) -> Classifier:
     key = (name, archives.stamp_of(path) if path else "")
     if key not in _recent_models:
-        _recent_models[key] = load_folder(name, _as_folder(path, key[1], cache)) if path else _from_hub(name)
+        _recent_models[key] = _from_path(name, path, key[1], cache) if path else _from_hub(name, cache)
     _recent_models.move_to_end(key)
     while len(_recent_models) > 1 and sum(map(_bytes_of, _recent_models.values())) > _MODEL_MEMORY_BYTES:
         _recent_models.popitem(last=False)
     return _recent_models[key]
 
 
-def _from_hub(name: str) -> Classifier:
+def _from_hub(name: str, cache: Cache) -> Classifier:
     from uapforge.core.models.hub import load_hub  # here, as its libraries take seconds to import
 
-    return load_hub(name)
+    return load_hub(name, cache)
 
 
-def _as_folder(path: Path, stamp: str, cache: Cache) -> Path:
+def _from_path(name: str, path: Path, stamp: str, cache: Cache) -> Classifier:
     if path.is_dir():
-        return path
+        return load_folder(name, path)
     if not archives.is_archive(path):
         raise InputError(LAYOUT)
-    return cache.entry(("model", stamp), lambda new: archives.unpack(path, new))
+    return cache.files(("model", stamp), partial(archives.unpack, path), partial(load_folder, name))
 
 
 def _bytes_of(model: Classifier) -> int:

@@ -64,7 +64,7 @@ def make_parts(spec: JobSpec, inputs: Inputs, cache: Cache, device: torch.device
     wanted = attack.images_wanted(shape, device.type == "cuda") if attack else (0, 0)
     images = split_of(spec, inputs, cache, wanted, stored)
     images.scored.labels(tasks[0])  # refuses those that do not fit the model, before any image is decoded
-    images.scored.images.prepare(images.scored.rows[:32])  # for preflight, whose time counts
+    images.scored[:32].pixels(device)  # decodes them for preflight, whose time counts
     fitting, validation = images.fitting.pixels(device), images.validation.pixels(device)
     delta = stored.delta if stored else None
     stand_in = tasks_of(spec, [attacked[0], inputs.models[spec.fit_on]])[1] if spec.fit_on else None

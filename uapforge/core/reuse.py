@@ -1,7 +1,7 @@
 """Keeps a job's outcome in the cache, for a later job that would only repeat it."""
 
+import io
 from collections.abc import Callable
-from pathlib import Path
 
 import numpy as np
 from pydantic import TypeAdapter
@@ -11,12 +11,12 @@ from uapforge.core.cost import CostCounter
 from uapforge.core.evaluation.scorer import behaviour_of
 from uapforge.core.parts import Parts
 from uapforge.core.provenance import provenance_at_start
-from uapforge.files import origins
+from uapforge.files import origins, perturbations
 from uapforge.files.cache import Cache
 from uapforge.schemas.results import CurvePoint, Evidence, Origin, Outcome, Result
 from uapforge.schemas.spec import JobSpec
 
-_RECORDS = TypeAdapter(tuple[Result, list[CurvePoint], Evidence, Origin | None])
+_RECORDS = TypeAdapter(tuple[str, Result, list[CurvePoint], Evidence, Origin | None])
 
 
 def cached_outcome(
@@ -24,16 +24,16 @@ def cached_outcome(
 ) -> Outcome:
     fresh: list[Outcome] = []
 
-    def build(folder: Path) -> None:
+    def encoded() -> bytes:
         fresh.append(new := run())
-        np.save(folder / "delta.npy", new.delta)
-        (folder / "records.json").write_bytes(_RECORDS.dump_json((new.result, new.curve, new.evidence, new.origin)))
+        delta = perturbations.encode(new.delta).hex()
+        return _RECORDS.dump_json((delta, new.result, new.curve, new.evidence, new.origin))
 
-    folder = cache.entry(_key(spec, parts, callbacks), build)
+    kept = cache.value(_key(spec, parts, callbacks), encoded)
     if fresh:
         return fresh[0]
-    delta = np.load(folder / "delta.npy")
-    result, curve, evidence, origin = _RECORDS.validate_json((folder / "records.json").read_bytes())
+    digits, result, curve, evidence, origin = _RECORDS.validate_json(kept)
+    delta = np.load(io.BytesIO(bytes.fromhex(digits)))
     for point in curve:  # a worker stores the curve as it grows
         callbacks.point(point, 1, lambda: delta)
     provenance = result.provenance.model_copy(update={"spec": spec.model_dump(mode="json"), "reused": True})

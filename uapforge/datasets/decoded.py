@@ -1,13 +1,12 @@
-"""A dataset at a model's input size, decoded on first use into a memory-mapped cache."""
+"""A dataset at a model's input size. An image is decoded on first use, and kept in the cache."""
 
-import os
+import math
 from concurrent.futures import ThreadPoolExecutor
-from pathlib import Path
 
 import numpy as np
-from numpy.lib.format import open_memmap
 from numpy.typing import NDArray
 
+from uapforge import machine
 from uapforge.datasets.pack import Dataset
 from uapforge.datasets.pictures import Transform
 from uapforge.files.cache import Cache
@@ -18,34 +17,27 @@ _THREADS_FROM_PIXELS = 3 * 96 * 96
 
 
 class Decoded:
-    """Processes may share one cache entry: they can only write the same bytes to the same place."""
-
     def __init__(self, dataset: Dataset, transform: Transform, cache: Cache) -> None:
-        def allocate(folder: Path) -> None:
-            open_memmap(folder / "pixels.npy", "w+", np.uint8, (len(dataset), *transform.shape))
-            open_memmap(folder / "done.npy", "w+", np.bool_, (len(dataset),))
-
-        self.dataset, self.transform = dataset, transform
-        folder = cache.entry(("decoded", dataset.sha256, transform), allocate)
-        self._pixels = np.load(folder / "pixels.npy", mmap_mode="r+")
-        self._done = np.load(folder / "done.npy", mmap_mode="r+")
-
-    def prepare(self, rows: Rows) -> None:
-        missing = np.unique(rows[~self._done[rows]])
-        if not len(missing):
-            return
-        # Small images spend their time in Python, where threads only contend.
-        workers = min(8, os.cpu_count() or 1) if self._pixels[0].size >= _THREADS_FROM_PIXELS else 1
-        with ThreadPoolExecutor(workers) as threads:
-            list(threads.map(self._decode, np.array_split(missing, workers)))
-        self._pixels.flush()  # after a power cut, no row may be marked done and read as black
-        self._done[missing] = True
-
-    def _decode(self, rows: Rows) -> None:
-        for row in rows:
-            self._pixels[row] = self.transform(self.dataset.picture(row))
+        self.dataset, self.transform, self._size = dataset, transform, math.prod(transform.shape)
+        self._slots = cache.slots(("decoded", dataset.sha256, transform), self._size)
 
     def __getitem__(self, rows: Rows) -> Pixels:
         """N×C×H×W."""
-        self.prepare(rows)
-        return np.asarray(self._pixels[rows])
+        pixels, missing = np.empty((len(rows), self._size), np.uint8), []
+        for position, row in enumerate(rows.tolist()):
+            if kept := self._slots.get(row):
+                pixels[position] = np.frombuffer(kept, np.uint8)
+            else:
+                missing.append((position, row))
+
+        def decode(share: list[tuple[int, int]]) -> None:
+            for position, row in share:
+                pixels[position] = self.transform(self.dataset.picture(row)).reshape(-1)
+                self._slots.put(row, pixels[position].tobytes())
+
+        if missing:
+            # Small images spend their time in Python, where threads only contend.
+            workers = min(8, machine.cores()) if self._size >= _THREADS_FROM_PIXELS else 1
+            with ThreadPoolExecutor(workers) as threads:
+                list(threads.map(decode, (missing[first::workers] for first in range(workers))))
+        return pixels.reshape(len(rows), *self.transform.shape)

@@ -19,7 +19,7 @@ import numpy as np
 import pyarrow as pa
 from PIL import Image
 
-from uapforge import limits
+from uapforge import limits, machine
 from uapforge.datasets import pictures
 from uapforge.datasets.account import Account
 from uapforge.datasets.choices import Choices
@@ -27,7 +27,7 @@ from uapforge.datasets.items import Item, Skipped
 from uapforge.datasets.readers.image_files import LONE_FOLDER
 from uapforge.datasets.readers.sources import read_source
 from uapforge.datasets.tags import Tags
-from uapforge.errors import InputError, printable, sample_of
+from uapforge.errors import DiskError, InputError, printable, sample_of
 
 FORMAT = "dataset 2"
 _FIRST_FORMAT = "dataset 1"
@@ -67,7 +67,7 @@ def pack_path(source: Path, target: Path, choices: Choices) -> None:
 def pack_items(items: Iterable[Item], target: Path, account: Account | None = None) -> None:
     """`account` is the one that the reader of `items` fills as it goes."""
     account, remaining, count = account or Account(), iter(items), 0
-    with pa.ipc.new_file(str(target), _SCHEMA) as writer, ThreadPoolExecutor(min(8, os.cpu_count() or 1)) as threads:
+    with pa.ipc.new_file(str(target), _SCHEMA) as writer, ThreadPoolExecutor(min(8, machine.cores())) as threads:
         while batch := list(itertools.islice(remaining, _ROWS_A_BATCH)):
             # Hashing an array is quicker than handing it to a thread.
             each = map if isinstance(batch[0].content, np.ndarray) else threads.map
@@ -118,7 +118,8 @@ class Dataset:
     """A packed dataset, memory-mapped, with each image once."""
 
     def __init__(self, path: Path) -> None:
-        reader = pa.ipc.open_file(pa.memory_map(str(path)))
+        self._file = pa.memory_map(str(path))
+        self._stamp, reader = self._stamp_now(), pa.ipc.open_file(self._file)
         table = reader.read_all()
         notes = reader.get_batch_with_custom_metadata(reader.num_record_batches - 1).custom_metadata
         self.skipped, self.unused = (
@@ -160,8 +161,18 @@ class Dataset:
 
     def picture(self, position: int) -> Image.Image:
         row = int(self._rows[position])
+        self._check_unchanged()  # a read past the end of a truncated file would kill the process
         data, width = self._data[row].as_py(), self._widths[row].as_py()
+        self._check_unchanged()
         return Image.frombytes("RGB", (width, len(data) // 3 // width), data) if width else pictures.decode(data)
+
+    def _stamp_now(self) -> tuple[int, int]:
+        status = os.fstat(self._file.fileno())
+        return status.st_size, status.st_mtime_ns
+
+    def _check_unchanged(self) -> None:
+        if self._stamp_now() != self._stamp:
+            raise DiskError("the dataset's file was overwritten while the job read it; run the job again")
 
     def summary(self, most: int = 1000) -> dict[str, Any]:
         """What was understood, as an upload's reply and a result give it, with lists of `most` entries at most."""

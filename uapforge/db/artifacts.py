@@ -13,13 +13,14 @@ from uapforge.db.tables import artifacts, jobs
 from uapforge.files import origins
 from uapforge.schemas.results import Origin, Result
 
-Name = Literal["delta", "origin", "result", "evidence", "checkpoint"]
+Name = Literal["delta", "origin", "result", "evidence"]
+_PART_BYTES = 2**26
+"""Postgres sends a value as text of twice its size, and drops the connection past a gigabyte."""
 _ONE = sa.select(artifacts.c.data).filter_by(job_id=sa.bindparam("job_id"), name=sa.bindparam("name"))
 
 
 def put(connection: Connection, job_id: str, name: Name, data: bytes) -> None:
-    # A checkpoint is mostly floats, which do not compress; level 0 only wraps them.
-    upsert(connection, artifacts, job_id=job_id, name=name, data=zlib.compress(data, int(name != "checkpoint")))
+    upsert(connection, artifacts, job_id=job_id, name=name, data=zlib.compress(data, 1))
 
 
 def get(connection: Connection, job_id: str, name: Name) -> bytes | None:
@@ -29,6 +30,27 @@ def get(connection: Connection, job_id: str, name: Name) -> bytes | None:
 
 def drop(connection: Connection, job_id: str, *names: Name) -> None:
     connection.execute(artifacts.delete().where(artifacts.c.job_id == job_id, artifacts.c.name.in_(names)))
+
+
+def put_checkpoint(connection: Connection, job_id: str, state: bytes) -> None:
+    """It is mostly floats, which do not compress; level 0 only wraps them."""
+    drop_checkpoint(connection, job_id)
+    for start in range(0, len(state), _PART_BYTES):
+        part = zlib.compress(memoryview(state)[start : start + _PART_BYTES], 0)
+        connection.execute(artifacts.insert(), {"job_id": job_id, "name": f"checkpoint {start:012}", "data": part})
+
+
+def checkpoint(connection: Connection, job_id: str) -> bytes | None:
+    parts = connection.scalars(sa.select(artifacts.c.data).where(_checkpoint_of(job_id)).order_by(artifacts.c.name))
+    return b"".join(map(zlib.decompress, parts)) or None
+
+
+def drop_checkpoint(connection: Connection, job_id: str) -> None:
+    connection.execute(artifacts.delete().where(_checkpoint_of(job_id)))
+
+
+def _checkpoint_of(job_id: str) -> sa.ColumnElement[bool]:
+    return sa.and_(artifacts.c.job_id == job_id, artifacts.c.name.startswith("checkpoint"))
 
 
 def origin(connection: Connection, job_id: str) -> Origin | None:

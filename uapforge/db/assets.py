@@ -3,7 +3,6 @@
 A blob's row is written before its file and removed after it, so no crash leaves a file that nothing knows of.
 """
 
-import uuid
 from typing import Any
 
 import sqlalchemy as sa
@@ -14,6 +13,7 @@ from uapforge.db import projects
 from uapforge.db.database import Now, upsert
 from uapforge.db.tables import blobs, earlier_names, names, pins
 from uapforge.errors import ConflictError, LimitError, NotFoundError, sample_of
+from uapforge.files.stored import StoredFile
 from uapforge.schemas.bodies import Asset
 from uapforge.schemas.fields import AssetKind
 
@@ -58,11 +58,11 @@ def get(connection: Connection, project: str, kind: AssetKind, name: str) -> Ass
     return Asset(**_current(connection, project, kind, name)._mapping)
 
 
-def made_by_job(connection: Connection, project: str, name: str) -> str:
-    """The key of a hardening job's model. An upload is never handed out again."""
+def made_by_job(connection: Connection, project: str, name: str) -> StoredFile:
+    """A hardening job's model. An upload is never handed out again."""
     if "job" not in (row := _current(connection, project, "model", name)).summary:
         raise ConflictError(f"the model {name!r} was uploaded; only one that a job made can be downloaded")
-    return str(row.key)
+    return stored_file(connection, row.key)
 
 
 def versions(connection: Connection, project: str, kind: AssetKind, name: str) -> list[Asset]:
@@ -82,19 +82,31 @@ def check_room(connection: Connection, project: str, size: int, quota: int) -> N
         )
 
 
-def name_existing(
-    connection: Connection, project: str, kind: AssetKind, name: str, sha256: str, choices: Choices | None
-) -> Asset | None:
-    """Point `name` at content that this project already has, as today's reader reads it with `choices`.
+def stored_file(connection: Connection, key: str) -> StoredFile:
+    row = connection.execute(sa.select(blobs.c.size, blobs.c.stored_sha256).where(blobs.c.key == key)).one()
+    return StoredFile(key, row.size, row.stored_sha256)
 
-    With None, at that content as it was read without any choice, by whichever reader.
+
+def with_content(
+    connection: Connection, project: str, kind: AssetKind, sha256: str, choices: Choices | None
+) -> StoredFile | None:
+    """What the project has of that upload, as today's reader reads it with `choices`.
+
+    With None, as it was read without any choice, by whichever reader.
     """
-    projects.lock(connection, project)
     same = sa.and_(blobs.c.project == project, blobs.c.kind == kind, blobs.c.sha256 == sha256, blobs.c.ready)
     read_so = blobs.c.reading == _reading(choices) if choices else ~blobs.c.reading.contains("#")
-    order = (blobs.c.reading.desc(), blobs.c.created_at)
-    key = connection.scalar(sa.select(blobs.c.key).where(same, read_so).order_by(*order))
-    return _point(connection, project, kind, name, key) if key else None
+    columns, order = blobs.c["key", "size", "stored_sha256"], (blobs.c.reading.desc(), blobs.c.created_at)
+    row = connection.execute(sa.select(*columns).where(same, read_so).order_by(*order)).first()
+    return StoredFile(*row) if row else None
+
+
+def name_existing(connection: Connection, project: str, kind: AssetKind, name: str, file: StoredFile) -> Asset | None:
+    """None if it has been deleted meanwhile. Records its size and hash, as it may have been stored anew."""
+    projects.lock(connection, project)
+    update = blobs.update().where(blobs.c.key == file.key, blobs.c.ready)
+    kept = connection.execute(update.values(size=file.size, stored_sha256=file.sha256)).rowcount
+    return _point(connection, project, kind, name, file.key) if kept else None
 
 
 def restore(connection: Connection, project: str, kind: AssetKind, name: str, version: int) -> Asset:
@@ -120,17 +132,16 @@ def reserve(
     kind: AssetKind,
     sha256: str,
     choices: Choices,
-    size: int,
+    file: StoredFile,
     summary: dict[str, Any],
     quota: int,
-) -> str:
-    """The key under which to store a new blob."""
+) -> None:
+    """Before a new blob's file is stored."""
     projects.lock(connection, project)
-    check_room(connection, project, size, quota)
-    key = uuid.uuid4().hex
-    row = {"project": project, "kind": kind, "sha256": sha256, "size": size, "summary": summary}
-    connection.execute(blobs.insert().values(key=key, reading=_reading(choices), ready=False, created_at=Now(), **row))
-    return key
+    check_room(connection, project, file.size, quota)
+    row = {"project": project, "kind": kind, "sha256": sha256, "reading": _reading(choices), "summary": summary}
+    stored = {"key": file.key, "size": file.size, "stored_sha256": file.sha256}
+    connection.execute(blobs.insert().values(ready=False, created_at=Now(), **row, **stored))
 
 
 def name_reserved(connection: Connection, project: str, kind: AssetKind, name: str, key: str) -> Asset:
@@ -141,7 +152,8 @@ def name_reserved(connection: Connection, project: str, kind: AssetKind, name: s
 
 
 def abandon(connection: Connection, key: str) -> None:
-    connection.execute(blobs.update().where(blobs.c.key == key).values(ready=False, created_at=0))
+    """It leaves the quota at once, though its row stays for as long as the file store is down."""
+    connection.execute(blobs.update().where(blobs.c.key == key).values(ready=False, created_at=0, size=0))
 
 
 def delete(connection: Connection, project: str, kind: AssetKind, name: str) -> None:

@@ -2,11 +2,9 @@
 
 import contextlib
 import fcntl
-import itertools
-import logging
+import sqlite3
 import threading
-import time
-from collections.abc import Callable, Iterator
+from collections.abc import Iterator
 from pathlib import Path
 from typing import Any
 
@@ -14,15 +12,19 @@ import pydantic_core
 import sqlalchemy as sa
 from alembic import command
 from alembic.config import Config
+from alembic.util import CommandError
 from sqlalchemy import Connection
 from sqlalchemy.dialects import postgresql, sqlite
 from sqlalchemy.ext.compiler import compiles
 
+from uapforge import outages
+from uapforge.errors import InputError, OutageError
 from uapforge.settings import Settings
 
-log = logging.getLogger(__name__)
-UNAVAILABLE = (sa.exc.OperationalError, sa.exc.InterfaceError, sa.exc.InternalError, sa.exc.TimeoutError)
-"""The database is down, full or busy, and the same call may work later."""
+_OLDEST_SQLITE = (3, 35)
+"""The first with `UPDATE … RETURNING`."""
+_POSTGRES_OPTIONS = {"connect_timeout": "3", "keepalives_idle": "10", "tcp_user_timeout": "30000"}
+"""So that a host that has gone silent is an error, and not a wait without end."""
 _MIGRATION_LOCK = 0x756170
 
 
@@ -44,20 +46,38 @@ def _postgres_now(*_: Any, **__: Any) -> str:
 
 
 def database_url(settings: Settings) -> sa.URL:
-    if not settings.database_url:
-        return sa.URL.create("sqlite", database=str(settings.made_home() / "uapforge.db"))
-    url = sa.make_url(settings.database_url)
-    return url.set(drivername="postgresql+psycopg") if url.drivername in ("postgres", "postgresql") else url
+    try:
+        url = sa.make_url(settings.database_url or "sqlite://")
+    except (sa.exc.ArgumentError, ValueError):
+        url = sa.URL.create("unknown")
+    if url.get_backend_name() in ("postgres", "postgresql"):
+        return url.set(drivername="postgresql+psycopg", query=_POSTGRES_OPTIONS | dict(url.query))
+    if url.get_backend_name() != "sqlite":
+        raise InputError("UAPFORGE_DATABASE_URL must be like postgresql://user:password@host/name or sqlite:///file")
+    if sqlite3.sqlite_version_info < _OLDEST_SQLITE:
+        raise InputError(
+            f"this Python has SQLite {sqlite3.sqlite_version}, and uapforge needs 3.35 or later; "
+            "use a newer build of Python, or Postgres through UAPFORGE_DATABASE_URL"
+        )
+    return url if settings.database_url else url.set(database=str(settings.made_home() / "uapforge.db"))
 
 
 class Database:
+    """Its methods raise `OutageError` while it is down, full or busy.
+
+    Nothing outlasts a transaction, neither a setting nor a prepared statement, so PgBouncer may pool in any mode.
+    """
+
     def __init__(self, settings: Settings) -> None:
         url = database_url(settings)
         self.is_sqlite = url.get_backend_name() == "sqlite"
         # A frozen worker must not keep its row locks for longer than it would keep its lease.
-        idle = f"-c idle_in_transaction_session_timeout={int(max(5, settings.lease_seconds) * 1000)}"
-        arguments = {"timeout": 30} if self.is_sqlite else {"connect_timeout": 3, "options": idle}
-        options = {"connect_args": arguments, "pool_size": 8, "json_deserializer": pydantic_core.from_json}
+        idle = f"SET LOCAL idle_in_transaction_session_timeout = {int(max(5, settings.lease_seconds) * 1000)}"
+        # SQLite takes the write lock first, as upgrading a read lock cannot wait.
+        self._begin = "BEGIN IMMEDIATE" if self.is_sqlite else idle
+        arguments = {"timeout": 30} if self.is_sqlite else {"prepare_threshold": None}
+        options: dict[str, Any] = {"connect_args": arguments, "pool_size": 8, "max_overflow": 24}
+        options["json_deserializer"] = pydantic_core.from_json
         self.engine = sa.create_engine(url, pool_pre_ping=not self.is_sqlite, **options)
         # Polling is most of the load, so a read is one round trip: no ping, BEGIN or ROLLBACK.
         self._reader = sa.create_engine(url, isolation_level="AUTOCOMMIT", skip_autocommit_rollback=True, **options)
@@ -65,25 +85,30 @@ class Database:
         if self.is_sqlite:
             sa.event.listen(self.engine, "connect", _configure_sqlite)
 
-    def disconnect(self) -> None:
-        self.engine.dispose()
-        self._reader.dispose()
-
     @contextlib.contextmanager
     def reading(self) -> Iterator[Connection]:
-        with self._reader.connect() as connection:
+        with outages.of("the database"), self._reader.connect() as connection:
             yield connection
 
     @contextlib.contextmanager
     def writing(self) -> Iterator[Connection]:
-        """One transaction. On SQLite it takes the write lock first, as upgrading a read lock cannot wait."""
-        with self._one_writer, self.engine.begin() as connection:
-            if self.is_sqlite:
-                connection.exec_driver_sql("BEGIN IMMEDIATE")
+        """One transaction."""
+        with outages.of("the database"), self._one_writer, self.engine.begin() as connection:
+            connection.exec_driver_sql(self._begin)
             yield connection
 
-    def migrate(self) -> None:
-        """Safe when many processes start at once."""
+    def open(self, patience: float = 0) -> None:
+        """Waits so many seconds for it, and migrates it. Safe when many processes start at once."""
+        try:
+            outages.patiently(self._migrate, patience)
+        except OutageError as error:
+            raise OutageError(outages.with_cause(error)) from None
+        except sa.exc.DBAPIError as error:
+            raise InputError(f"the database cannot be used: {str(error.orig).strip().splitlines()[0]}") from None
+        except CommandError as error:
+            raise InputError(f"the database is from a later release ({error}); upgrade uapforge") from None
+
+    def _migrate(self) -> None:
         if self.is_sqlite:
             # Switching to WAL fails at once if the file is busy, whatever the timeout.
             with Path(f"{self.engine.url.database}.lock").open("w") as lock:
@@ -97,20 +122,6 @@ class Database:
             config = Config(attributes={"connection": connection})
             config.set_main_option("script_location", "uapforge:migrations")
             command.upgrade(config, "head")
-
-
-def patiently[T](action: Callable[[], T], give_up: Callable[[], bool] = lambda: False) -> T | None:
-    """Waits out a database that is down, full or not yet started."""
-    for tries in itertools.count():
-        try:
-            return action()
-        except UNAVAILABLE as error:
-            if tries % 20 == 0:
-                log.warning("waiting for the database: %s", getattr(error, "orig", error))
-            if give_up():
-                break
-            time.sleep(0.5)
-    return None
 
 
 def _configure_sqlite(connection: Any, _: object) -> None:

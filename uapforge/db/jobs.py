@@ -1,8 +1,10 @@
 """Reading and deleting a project's jobs. Another project's job is not found."""
 
+import io
 from collections.abc import Iterable, Sequence
 from typing import Any
 
+import numpy as np
 import sqlalchemy as sa
 from sqlalchemy import Connection, Row
 
@@ -10,6 +12,7 @@ from uapforge.db import artifacts, assets, projects, workers
 from uapforge.db.database import Now
 from uapforge.db.tables import events, jobs, labels, pins, sweeps
 from uapforge.errors import ConflictError, NotFoundError
+from uapforge.files.perturbations import Delta
 from uapforge.schemas.bodies import Event, Job, ListedJob, Page, Status
 from uapforge.schemas.hardening import HardeningResult
 from uapforge.schemas.results import CurvePoint, Result
@@ -32,10 +35,24 @@ def get(connection: Connection, project: str, job_id: str) -> Job:
         ahead = sa.tuple_(jobs.c.turn, jobs.c.seq) <= (row.turn, row.seq)
         count = sa.select(sa.func.count()).where(jobs.c.status == "queued", jobs.c.project == project, ahead)
         waiting["queue_position"] = connection.scalar(count)
+        waiting["notice"] = row.outage
         if not workers.any_alive(connection):
             waiting["notice"] = "no worker is running; the job starts when one does (`uapforge worker`)"
     kind = HardeningResult if row.spec.get("harden") else Result
     return Job(**row._asdict(), result=stored and kind.model_validate_json(stored), **waiting)
+
+
+def artifact(connection: Connection, project: str, job_id: str, name: artifacts.Name) -> bytes:
+    row = row_of(connection, project, job_id)
+    if (data := artifacts.get(connection, job_id, name)) is None:
+        cause = "it hardens a model" if row.spec.get("harden") else f"its status is {row.status}"
+        raise ConflictError(f"job {job_id} has no {name}: {cause}")
+    return data
+
+
+def delta(connection: Connection, project: str, job_id: str) -> Delta:
+    found: Delta = np.load(io.BytesIO(artifact(connection, project, job_id, "delta")))
+    return found
 
 
 def page(

@@ -22,6 +22,7 @@ from uapforge.schemas.results import CurvePoint, Evidence, Origin, Result
 
 ATTEMPTS = 3
 UNFINISHED = jobs.c.status.in_(("queued", "running"))
+_PAST_OUTAGE = {"outage": None, "outage_since": None}
 _other = jobs.alias("other")
 _CLAIMABLE = sa.and_(
     jobs.c.status == "queued",
@@ -91,16 +92,16 @@ def report(
 
 
 def begin_fitting(connection: Connection, claim: Claim, origin: Origin) -> bool:
-    held = connection.execute(jobs.update().where(claim.held).values(status="running")).rowcount
+    held = connection.execute(jobs.update().where(claim.held).values(_PAST_OUTAGE)).rowcount
     if held:
         artifacts.put(connection, claim.job_id, "origin", origin.model_dump_json().encode())
     return bool(held)
 
 
 def checkpoint(connection: Connection, claim: Claim, step: int, state: bytes) -> bool:
-    held = connection.execute(jobs.update().where(claim.held).values(checkpoint_step=step)).rowcount
+    held = connection.execute(jobs.update().where(claim.held).values(checkpoint_step=step, **_PAST_OUTAGE)).rowcount
     if held:
-        artifacts.put(connection, claim.job_id, "checkpoint", state)
+        artifacts.put_checkpoint(connection, claim.job_id, state)
     return bool(held)
 
 
@@ -143,6 +144,17 @@ def retry(connection: Connection, claim: Claim, cause: str, wait_seconds: float)
     return _retry(connection, claim.held, claim.attempt, cause, wait_seconds)
 
 
+def wait_out(connection: Connection, claim: Claim, outage: str, most_seconds: float) -> bool:
+    """An outage uses no attempt. The pauses grow with it, and the job fails once it has lasted `most_seconds`."""
+    since = sa.func.coalesce(jobs.c.outage_since, Now())
+    lasted = connection.scalar(sa.select(Now() - since).where(claim.held)) or 0
+    if lasted >= most_seconds:
+        return fail(connection, claim, Failure(kind=UapforgeError.kind, message=f"{outage}; waited {lasted:,.0f} s"))
+    event = Event(status="queued", message=f"{outage}; the job waits for it")
+    again = {"attempt": jobs.c.attempt - 1, "held_until": Now() + min(30, 1 + lasted / 4)}
+    return bool(_change(connection, claim.held, event, None, outage=event.message, outage_since=since, **again))
+
+
 def hand_back(connection: Connection, claim: Claim) -> bool:
     """A worker that is told to stop gives the attempt back."""
     event = Event(status="queued", message="the worker was stopped; another goes on from the last checkpoint")
@@ -181,7 +193,7 @@ def _end(
     event = Event(status=status, message=failure and failure.message)
     row = _change(connection, which, event, finished_at=Now(), error=failure and failure.model_dump(), **values)
     if row:
-        artifacts.drop(connection, row.id, "checkpoint")
+        artifacts.drop_checkpoint(connection, row.id)
         if failure:  # a δ from a broken set-up must not be mistaken for a result
             artifacts.drop(connection, row.id, "delta", "origin")
         connection.execute(pins.delete().where(pins.c.job_id == row.id))

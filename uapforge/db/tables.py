@@ -51,6 +51,7 @@ blobs = Table(
     Column("size", BigInteger, nullable=False),
     Column("summary", _Json, nullable=False),
     Column("reading", String, nullable=False, server_default=""),  # the reader's version, and the user's choices
+    Column("stored_sha256", String),  # of the file in the store, as `size` is; null for a dataset from before 0003
     Column("ready", Boolean, nullable=False),
     Column("created_at", Double, nullable=False),
     Index("blobs_by_hash", "project", "kind", "sha256"),
@@ -107,6 +108,8 @@ jobs = Table(
     Column("claims", Integer, nullable=False, default=0),  # fences off every earlier holder of the job
     Column("worker", String),
     Column("held_until", Double, nullable=False, default=0),  # the lease, or the wait before a retry
+    Column("outage", String),  # what its last try found unavailable
+    Column("outage_since", Double),
     Column("last_event", Integer, nullable=False, default=0),
     Column("progress", _Json),
     Column("headline", _Json),
@@ -147,7 +150,7 @@ events = Table(
     Column("data", String, nullable=False),
 )
 
-# `delta`, `origin`, `result`, `evidence` and `checkpoint`, compressed with zlib.
+# `delta`, `origin`, `result`, `evidence` and the parts of `checkpoint`, compressed with zlib.
 artifacts = Table(
     "artifacts",
     metadata,

@@ -1,10 +1,12 @@
 """Runs jobs in this process, on paths, hub names, or names registered with the server of this home."""
 
 from collections.abc import Callable
+from functools import partial
 from pathlib import Path
 
 import torch
 
+from uapforge import outages
 from uapforge.core.callbacks import Callbacks
 from uapforge.core.hardening.job import run_hardening
 from uapforge.core.inputs import Inputs, load_model
@@ -19,6 +21,9 @@ from uapforge.schemas.results import Outcome
 from uapforge.schemas.spec import JobSpec
 from uapforge.settings import Settings
 
+_PATIENCE_SECONDS = 120
+"""For a hub or a file store. Shorter than a worker's, as someone may be waiting at a prompt."""
+
 
 def run_local(spec: JobSpec, inputs: Inputs | None = None, callbacks: Callbacks | None = None) -> Outcome:
     """`inputs` holds whatever the caller has in memory already."""
@@ -32,7 +37,8 @@ def harden_local(spec: JobSpec, inputs: Inputs | None = None, callbacks: Callbac
 def _surroundings(spec: JobSpec, inputs: Inputs | None) -> tuple[Callable[[], Inputs], Cache, torch.device]:
     settings, given = Settings(), inputs or Inputs()
     cache, device = settings.cache(), choose_device(settings.device.partition(",")[0])
-    return lambda: given.load_missing(spec.references(), locate, cache), cache, device
+    load = partial(given.load_missing, list(spec.references()), locate, cache)
+    return partial(outages.patiently, load, min(settings.outage_seconds, _PATIENCE_SECONDS), pause=5), cache, device
 
 
 def load_local_model(name: str) -> Classifier:
@@ -58,10 +64,11 @@ def _registered(settings: Settings, kind: AssetKind, name: str) -> Path | None:
     from uapforge.db.projects import DEFAULT_PROJECT
     from uapforge.service.file_store import FileStore
 
-    (database := Database(settings)).migrate()  # no server may have run since an upgrade
+    (database := Database(settings)).open()  # no server may have run since an upgrade
     with database.reading() as connection:
-        if row := assets.find(connection, DEFAULT_PROJECT, kind, name):
-            return FileStore(settings).local_path(row.key)
-        if kind == "perturbation" and (data := artifacts.perturbation(connection, name)):
-            return settings.cache().entry(data, lambda new: (new / "delta").write_bytes(data)) / "delta"
-    return None
+        row = assets.find(connection, DEFAULT_PROJECT, kind, name)
+        file = row and assets.stored_file(connection, row.key)
+        data = artifacts.perturbation(connection, name) if kind == "perturbation" and not row else None
+    if data:
+        return settings.cache().files(data, lambda new: (new / "delta").write_bytes(data), lambda kept: kept / "delta")
+    return FileStore(settings).local_path(file, f"the {kind} {name!r}") if file else None

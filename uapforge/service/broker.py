@@ -1,14 +1,18 @@
 """The Celery app. Its messages carry no job, only "look for work", so losing or repeating one is harmless."""
 
 import contextlib
+import os
 from urllib.parse import parse_qsl, urlencode, urlsplit
 
 from celery import Celery
 from kombu import Queue
+from kombu.transport import TRANSPORT_ALIASES
 from kombu.transport import sqlalchemy as sql_transport
 from sqlalchemy.exc import IntegrityError
 from sqlalchemy.pool import NullPool
 
+from uapforge import outages
+from uapforge.errors import InputError
 from uapforge.settings import Settings
 
 WAKE_UP = "uapforge.look_for_work"
@@ -36,6 +40,13 @@ class Broker:
     def __init__(self, settings: Settings) -> None:
         url = settings.broker_url or f"sqlite:///{settings.made_home() / 'broker.db'}"
         self.embedded = url.startswith(("sqlite", "sqla"))
+        scheme = url.partition("://")[0].partition("+")[0]
+        if scheme == "sentinel" or scheme not in {"sqlite", *TRANSPORT_ALIASES}:
+            kind = "Redis Sentinel" if scheme == "sentinel" else "this kind of URL"
+            raise InputError(f"UAPFORGE_BROKER_URL does not take {kind}; give one like redis://host:6379/0")
+        # Celery reads these at any time, and before its settings. They are meant for another application.
+        for name in [name for name in os.environ if name.startswith("CELERY_")]:
+            del os.environ[name]
         sql_options = {"poolclass": NullPool}  # so that no SQLite connection crosses a fork
         redis_options = {"socket_timeout": 2, "socket_connect_timeout": 2}
         self.app = Celery("uapforge", broker=_verified(url), set_as_current=False)
@@ -51,7 +62,6 @@ class Broker:
             worker_enable_remote_control=False,
             worker_hijack_root_logger=False,
             worker_redirect_stdouts=False,
-            worker_proc_alive_timeout=60,
             worker_cancel_long_running_tasks_on_connection_loss=False,
             # On Redis a busy worker leaves messages to idle ones. The SQL transport sends its
             # acknowledgements up to 2 s late, which would hold back the next job.
@@ -59,6 +69,7 @@ class Broker:
             worker_prefetch_multiplier=0 if self.embedded else 1,
         )
 
+    @outages.of("the broker")
     def declare(self) -> None:
         with contextlib.suppress(IntegrityError):  # another process has just done so
             self.top_up(0)

@@ -5,6 +5,7 @@ import threading
 import time
 from collections.abc import Callable
 
+from uapforge import outages
 from uapforge.db import assets, jobs, queue, workers
 from uapforge.db.database import Database
 from uapforge.service.broker import Broker
@@ -39,7 +40,7 @@ class Repeater(threading.Thread):
                 failing = False
             except Exception as error:  # whatever is down, this thread must outlive it
                 if not failing:
-                    log.warning("%s failed and will be tried again: %s", self.name, error)
+                    log.warning("%s failed and will be tried again: %s", self.name, outages.with_cause(error))
                 failing = True
             time.sleep(0.02)  # a burst of nudges is served by one round
             self._nudged.wait(self._seconds)
@@ -50,6 +51,7 @@ class Reconciler:
 
     def __init__(self, settings: Settings, database: Database, broker: Broker) -> None:
         self.settings, self.database, self.broker, self.file_store = settings, database, broker, FileStore(settings)
+        self._reached_at = self._lenient_until = time.monotonic()
         self.waking = Repeater(self.wake_workers, 1)
         self.threads = [
             self.waking,
@@ -64,8 +66,13 @@ class Reconciler:
             self.broker.top_up(wanted)
 
     def requeue_expired(self) -> None:
+        """No lease could be renewed while the database was away, so workers first get the time to."""
         with self.database.writing() as connection:
-            expired = queue.requeue_expired(connection)
+            now, lease = time.monotonic(), self.settings.lease_seconds
+            if now - self._reached_at > lease / 2:
+                self._lenient_until = now + lease / 2
+            expired = queue.requeue_expired(connection) if now >= self._lenient_until else []
+        self._reached_at = now
         for job_id in expired:
             log.warning("the lease ran out", extra={"job_id": job_id})
             self.waking.nudge()

@@ -9,12 +9,12 @@ import sys
 from pathlib import Path
 from typing import Any
 
+from uapforge import machine
 from uapforge.datasets.choices import Choices
 from uapforge.datasets.pack import Dataset, pack_path
-from uapforge.errors import ChoiceError, InputError, LimitError, printable
+from uapforge.errors import ChoiceError, DiskError, InputError, LimitError, printable
 from uapforge.files import origins, perturbations
 from uapforge.files.cache import Cache
-from uapforge.service.memory import limit_memory
 from uapforge.settings import Settings
 
 
@@ -36,14 +36,14 @@ def _summary(kind: str, upload: Path, stored: Path) -> dict[str, Any]:
 
 
 def main(kind: str, folder: Path) -> None:
-    limit_memory(Settings())
+    machine.limit_memory(Settings().job_memory_bytes)
     try:
         verdict: dict[str, Any] = {"summary": _summary(kind, folder / "upload", folder / "stored")}
     except ChoiceError as error:
         verdict = {"question": [printable(error.doubt), error.option, [*map(printable, error.choices[:1000])]]}
     except InputError as error:
         verdict = {"refusal": printable(str(error)), "past_limit": isinstance(error, LimitError)}
-    except OSError:
+    except (OSError, DiskError):
         raise  # the server's trouble, such as a full disk
     except Exception as error:  # a library's reaction to a malformed file
         verdict = {

@@ -1,22 +1,26 @@
-"""The Celery worker: one prefork process a device, each with its supervisor."""
+"""The Celery worker: a thread for each device, which supervises that device's job process. Nothing is forked."""
 
+import contextlib
 import logging
-import mmap
 import os
+import queue
 import shutil
+import signal
 import socket
 import subprocess
-from typing import Any
+import sys
+import threading
+from concurrent.futures import ThreadPoolExecutor
 
 from celery import signals
-from celery.utils.log import current_process_index
 
+from uapforge import outages
 from uapforge.db import workers
-from uapforge.db.database import Database, patiently
-from uapforge.errors import UapforgeError
+from uapforge.db.database import Database
+from uapforge.errors import InputError, UapforgeError
 from uapforge.service import logs
 from uapforge.service.broker import WAKE_UP, Broker
-from uapforge.service.reconciler import Reconciler, Repeater
+from uapforge.service.reconciler import Reconciler
 from uapforge.settings import Settings
 from uapforge.worker.supervisor import Supervisor
 
@@ -45,33 +49,61 @@ def check_worker(settings: Settings) -> None:
 
 def run_worker(settings: Settings) -> None:
     logs.configure()
-    database, broker, names = Database(settings), Broker(settings), devices(settings.device)
-    patiently(database.migrate)
-    database.disconnect()  # no connection may cross the fork
-    stopping = mmap.mmap(-1, 1)  # one byte, shared with the forked processes
-    supervisors: list[Supervisor] = []
+    signal.signal(signal.SIGTERM, lambda *_: sys.exit(0))  # until Celery takes the signal over
+    database, broker, stopping = Database(settings), Broker(settings), threading.Event()
+    reconciler = Reconciler(settings, database, broker)
+    database.open(settings.outage_seconds)
+    with contextlib.ExitStack() as ending:
 
-    def begin(**_: Any) -> None:
-        supervisor = Supervisor(settings, database, names[current_process_index(base=0)], lambda: bool(stopping[0]))
-        supervisors.append(supervisor)
-        presence = Repeater(supervisor.announce, settings.lease_seconds / 6)
-        for chore in (presence, *Reconciler(settings, database, broker).threads):
+        def working(names: list[str]) -> tuple[list[Supervisor], list[str]]:
+            """Those whose device works, and the faults of the others."""
+            started = [ending.enter_context(Supervisor(settings, database, name, stopping.is_set)) for name in names]
+            faults = {each: fault for each in started if (fault := each.child.fault_at_start())}
+            for each in faults:
+                each.retire()
+            return [each for each in started if each not in faults], list(faults.values())
+
+        supervisors, faults = working(names := devices(settings.device))
+        if faults and settings.device == "auto" and names != ["cpu"]:
+            log.error(
+                "nvidia-smi lists a GPU, but %s. Jobs run on %s", faults[0], "the others" if supervisors else "the CPU"
+            )
+            supervisors, faults = (supervisors, []) if supervisors else working(["cpu"])
+        if faults:
+            raise InputError(f"this worker cannot run jobs: {faults[0]}")
+        for chore in reconciler.threads:
             chore.start()
-        log.info("worker %s is ready on %s", supervisor.id, supervisor.device)
+        for each in supervisors:
+            log.info("worker %s is ready on %s", each.id, each.device)
+        _consume(broker, supervisors, stopping)
 
-    def stop(**_: Any) -> None:
-        stopping[0] = 1
 
-    signals.setup_logging.connect(lambda **_: None, weak=False)
-    signals.worker_process_init.connect(begin, weak=False)
-    signals.worker_shutting_down.connect(stop, weak=False)
-    signals.worker_process_shutdown.connect(lambda **_: supervisors[0].retire(), weak=False)
+def _consume(broker: Broker, supervisors: list[Supervisor], stopping: threading.Event) -> None:
+    """Hands each wake-up to an idle supervisor, until the worker is told to stop."""
+    idle, threads = queue.SimpleQueue[Supervisor](), ThreadPoolExecutor(len(supervisors))
+    for each in supervisors:
+        idle.put(each)
+
+    def drain(supervisor: Supervisor) -> None:
+        try:
+            supervisor.drain()
+        except Exception:
+            log.exception("the supervisor raised an error")
+        finally:
+            idle.put(supervisor)
 
     def look_for_work() -> None:
-        supervisors[0].drain()
+        threads.submit(drain, idle.get())
+        idle.put(idle.get())  # while every device is busy, wake-ups are left to other workers
 
+    signals.setup_logging.connect(lambda **_: None, weak=False)
+    signals.worker_shutting_down.connect(lambda **_: stopping.set(), weak=False)
     broker.app.task(name=WAKE_UP)(look_for_work)
     if broker.embedded:
-        patiently(broker.declare)  # processes that create its tables at once collide
+        outages.patiently(broker.declare)  # processes that create its tables at once collide
     quiet = {"quiet": True, "without_gossip": True, "without_mingle": True, "without_heartbeat": True}
-    broker.app.Worker(concurrency=len(names), pool_cls="prefork", **quiet).start()
+    try:
+        broker.app.Worker(concurrency=1, pool_cls="solo", **quiet).start()
+    finally:
+        stopping.set()
+        threads.shutdown()

@@ -16,14 +16,15 @@ from pathlib import Path
 import numpy as np
 import torch
 
+from uapforge import machine, outages
 from uapforge.core.callbacks import ProgressCallbacks
 from uapforge.core.hardening.job import run_hardening
 from uapforge.core.inputs import Inputs
 from uapforge.core.job import run_job
 from uapforge.core.runtime.batching import is_out_of_memory
 from uapforge.core.runtime.devices import choose_device
-from uapforge.errors import InputError, UapforgeError, parsed, printable
-from uapforge.files import perturbations
+from uapforge.errors import DiskError, InputError, OutageError, UapforgeError, parsed, printable
+from uapforge.files import archives, perturbations
 from uapforge.files.perturbations import Delta
 from uapforge.schemas.bodies import Failure, Progress
 from uapforge.schemas.hardening import HardeningOutcome
@@ -31,15 +32,25 @@ from uapforge.schemas.results import CurvePoint, Origin
 from uapforge.schemas.spec import JobSpec
 from uapforge.service import logs
 from uapforge.service.file_store import FileStore
-from uapforge.service.memory import limit_memory
 from uapforge.settings import Settings
-from uapforge.worker.messages import Alive, Checkpoint, Ending, Failed, Finished, Fitting, Message, Order, Report
+from uapforge.worker.messages import (
+    Alive,
+    Checkpoint,
+    Ending,
+    Failed,
+    Finished,
+    Fitting,
+    Message,
+    Order,
+    Outage,
+    Report,
+)
 
 log = logging.getLogger("uapforge.job")
 _REPORT_SECONDS = 0.5
 _CHECKPOINT_BYTES_A_SECOND = 2**21
 _MOST_CHECKPOINT_BYTES = 900_000_000
-"""Neither database takes a value of over a gigabyte."""
+"""A larger one would keep the database busy for too long. Only the weights of a very large model reach it."""
 
 
 class _Reporter(ProgressCallbacks):
@@ -83,8 +94,14 @@ class _Reporter(ProgressCallbacks):
 
 
 def _load(order: Order, spec: JobSpec, file_store: FileStore) -> Inputs:
+    stamps: dict[Path, str] = {}
+
     def locate(kind: str, name: str) -> Path | None:
-        return file_store.local_path(key) if (key := order.keys.get((kind, name))) else None
+        if not (file := order.files.get((kind, name))):
+            return None
+        path = file_store.local_path(file, f"the {kind} {name!r}")
+        stamps[path] = archives.stamp_of(path)
+        return path
 
     inputs = Inputs()
     for job_id, (data, origin) in order.deltas.items():
@@ -93,7 +110,11 @@ def _load(order: Order, spec: JobSpec, file_store: FileStore) -> Inputs:
                 f"job {job_id} left no δ: it hardened a model, failed, or was cancelled before its first step"
             )
         inputs.add_perturbation(job_id, np.load(io.BytesIO(data)), origin)
-    return inputs.load_missing(spec.references(), locate, file_store.cache)
+    try:
+        return inputs.load_missing(spec.references(), locate, file_store.cache)
+    finally:  # a copy from S3 lies in the cache, and whatever came of reading a harmed one is not the user's doing
+        if not all(path.exists() and archives.stamp_of(path) == stamp for path, stamp in stamps.items()):
+            raise DiskError("a file changed or went as the job read it; the worker's cache may have too small a disk")
 
 
 def _run(order: Order, file_store: FileStore, device: torch.device, reporter: _Reporter) -> Ending:
@@ -107,8 +128,11 @@ def _run(order: Order, file_store: FileStore, device: torch.device, reporter: _R
         if isinstance(outcome, HardeningOutcome):
             return outcome
         return Finished(outcome.result, outcome.evidence, perturbations.encode(outcome.delta), outcome.origin)
+    except OutageError as error:
+        log.warning(outages.with_cause(error), extra={"job_id": order.job_id})
+        return Outage(str(error))
     except UapforgeError as error:
-        return Failed(Failure(kind=error.kind, message=printable(str(error))))
+        return Failed(Failure(kind=error.kind, message=printable(str(error))), may_pass=isinstance(error, DiskError))
     except Exception as error:
         log.exception("the job raised an error", extra={"job_id": order.job_id})
         cause = "the job needs more memory than this worker has: " if is_out_of_memory(error) else ""
@@ -130,10 +154,15 @@ def main(descriptor: int, device_name: str) -> None:
     logs.configure()
     pipe, orders = Connection(descriptor), queue.SimpleQueue[Order]()
     threading.Thread(target=_receive, args=(pipe, orders), daemon=True).start()
-    settings, device = Settings(), choose_device(device_name)
+    settings = Settings()
+    try:
+        file_store, device = FileStore(settings), choose_device(device_name)
+    except UapforgeError as error:
+        pipe.send(Failed(Failure(kind=error.kind, message=printable(str(error))), may_pass=True))
+        return
     if device.type == "cpu":
-        limit_memory(settings)
-    file_store = FileStore(settings)
+        machine.limit_memory(settings.job_memory_bytes)
+    pipe.send(Alive())
     gc.freeze()  # or each full collection would go over all that torch has imported
     while True:
         order = orders.get()

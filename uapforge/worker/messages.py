@@ -3,6 +3,7 @@
 from dataclasses import dataclass
 from typing import Any
 
+from uapforge.files.stored import StoredFile
 from uapforge.schemas.bodies import Failure, Progress
 from uapforge.schemas.hardening import HardeningOutcome
 from uapforge.schemas.results import CurvePoint, Evidence, Origin, Result
@@ -12,8 +13,8 @@ from uapforge.schemas.results import CurvePoint, Evidence, Origin, Result
 class Order:
     job_id: str
     spec: dict[str, Any]
-    keys: dict[tuple[str, str], str]
-    """Where each kind and name is in the file store."""
+    files: dict[tuple[str, str], StoredFile]
+    """By kind and name."""
     deltas: dict[str, tuple[bytes | None, Origin | None]]
     """The δ of other jobs, as .npy, with its origin."""
     checkpoint: bytes | None
@@ -21,7 +22,7 @@ class Order:
 
 @dataclass(frozen=True)
 class Alive:
-    pass
+    """Also a new process's first message, once its device has been seen to work."""
 
 
 @dataclass(frozen=True)
@@ -57,5 +58,10 @@ class Failed:
     """The cause lies in the machine, such as a full disk, and not in the job."""
 
 
-Ending = Finished | HardeningOutcome | Failed
+@dataclass(frozen=True)
+class Outage:
+    message: str
+
+
+Ending = Finished | HardeningOutcome | Failed | Outage
 Message = Alive | Fitting | Report | Checkpoint | Ending

@@ -2,15 +2,16 @@
 
 import re
 import tempfile
+from collections.abc import Callable
+from functools import partial
 from pathlib import Path
 
-from uapforge.datasets.choices import Choices
-from uapforge.db import assets
+from uapforge import outages
 from uapforge.db.database import Database
 from uapforge.db.queue import Claim
 from uapforge.files import archives
 from uapforge.schemas.hardening import HardeningOutcome
-from uapforge.service.file_store import FileStore
+from uapforge.service.storing import store_new
 from uapforge.settings import Settings
 
 
@@ -19,14 +20,13 @@ def name_of(claim: Claim, hardened: bool) -> str:
     return f"{parent or 'model'}-{'hardened' if hardened else 'rejected'}-{claim.job_id[:8]}"
 
 
-def store(settings: Settings, database: Database, claim: Claim, outcome: HardeningOutcome) -> str:
-    """Gives its key, which has no name yet."""
+def store(
+    settings: Settings, database: Database, claim: Claim, outcome: HardeningOutcome, give_up: Callable[[], bool]
+) -> str:
+    """Gives its key, which has no name yet. Waits out an outage here, so that no work has to be done again."""
     summary = outcome.summary | {"parent": claim.spec["model"], "job": claim.job_id}
     with tempfile.TemporaryDirectory() as scratch:
         outcome.save(folder := Path(scratch, "model"))
         archives.zip_folder(folder, file := Path(scratch, "model.zip"))
-        sha256, size, quota = archives.sha256_of(file), file.stat().st_size, settings.max_project_bytes
-        with database.writing() as connection:
-            key = assets.reserve(connection, claim.project, "model", sha256, Choices(), size, summary, quota)
-        FileStore(settings).put(key, file)
-    return key
+        attempt = partial(store_new, settings, database, claim.project, "model", file, summary)
+        return outages.patiently(attempt, settings.outage_seconds, give_up)

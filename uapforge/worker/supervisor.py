@@ -5,84 +5,54 @@ The lease is renewed here, outside the computing process, where no tensor operat
 
 import contextlib
 import logging
+import math
 import os
-import signal
 import socket
-import subprocess
-import sys
-import threading
 import time
 import uuid
 from collections.abc import Callable
 from concurrent import futures
-from multiprocessing.connection import Connection
-from typing import Any
+from typing import Any, Self
 
-from uapforge.db import artifacts, queue, workers
-from uapforge.db.database import Database, patiently
+from uapforge import outages
+from uapforge.db import artifacts, assets, queue, workers
+from uapforge.db.database import Database
 from uapforge.db.queue import Claim
-from uapforge.errors import LimitError, UapforgeError, printable
+from uapforge.errors import LimitError, OutageError, UapforgeError, printable
 from uapforge.schemas.bodies import Failure
 from uapforge.schemas.hardening import HardeningOutcome
+from uapforge.service.reconciler import Repeater
 from uapforge.settings import Settings
 from uapforge.worker import new_models
-from uapforge.worker.messages import Checkpoint, Ending, Failed, Finished, Fitting, Message, Order, Report
+from uapforge.worker.child import JobProcess
+from uapforge.worker.messages import Checkpoint, Ending, Failed, Finished, Fitting, Message, Order, Outage, Report
 
 log = logging.getLogger(__name__)
 _TOO_LATE = "finished too late: it was cancelled, or its lease had gone"
-
-
-class JobProcess:
-    def __init__(self, device: str) -> None:
-        ours, theirs = socket.socketpair()
-        with theirs:
-            command = [
-                sys.executable,
-                "-P",
-                "-m",
-                "uapforge.worker.job_process",
-                str(theirs.fileno()),
-                device,
-            ]
-            self.process = subprocess.Popen(command, pass_fds=[theirs.fileno()], start_new_session=True)
-        self.pipe = Connection(ours.detach())
-
-    def give(self, order: Order) -> None:
-        """From a thread: a large checkpoint fills the pipe until a new process has imported torch."""
-
-        def send() -> None:
-            with contextlib.suppress(OSError):  # its death shows when the pipe is read
-                self.pipe.send(order)
-
-        threading.Thread(target=send, daemon=True).start()
-
-    def kill(self) -> None:
-        self.process.kill()
-        self.process.wait()
-        self.pipe.close()
-
-    def cause_of_death(self) -> str:
-        code = self.process.wait()
-        if code >= 0:
-            return f"the job's process exited with status {code}"
-        hint = ", perhaps for lack of memory" if code == -signal.SIGKILL else ""
-        return f"the job's process was killed by {signal.Signals(-code).name}{hint}"
 
 
 class Supervisor:
     def __init__(self, settings: Settings, database: Database, device: str, stopping: Callable[[], bool]) -> None:
         self.settings, self.database, self.device, self.stopping = settings, database, device, stopping
         self.id = f"{socket.gethostname()}-{os.getpid()}-{uuid.uuid4().hex[:4]}"
-        self.child = JobProcess(device)
+        self.child, self._presence = JobProcess(device), Repeater(self.announce, settings.lease_seconds / 6)
+
+    def __enter__(self) -> Self:
+        self._presence.start()
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        self.retire()
 
     def announce(self) -> None:
         with self.database.writing() as connection:
-            if not self.stopping():
-                workers.announce(connection, self.id, self.device, self.settings.lease_seconds)
+            workers.announce(connection, self.id, self.device, self.settings.lease_seconds)
 
     def retire(self) -> None:
+        self._presence.stop()
+        self._presence.join(5)
         self.child.kill()
-        self._write(workers.retire, self.id)
+        self._write(workers.retire, self.id, patience=0)
 
     def drain(self) -> None:
         """Run jobs until none can be claimed."""
@@ -92,9 +62,6 @@ class Supervisor:
                 self._replace_child()
             try:
                 ending = self._supervise(claim)
-            except SystemExit:  # a signal to the whole process group
-                self._write(queue.hand_back, claim)
-                raise
             except Exception:
                 self._replace_child()  # or it would report this job's result as the next one's
                 raise
@@ -102,7 +69,7 @@ class Supervisor:
 
     def _supervise(self, claim: Claim) -> str:
         lease = self.settings.lease_seconds
-        if order := self._write(_order_for, claim):
+        if order := self._write(_order_for, claim, lease):
             self.child.give(order)
         renewed_at = heard_at = time.monotonic()
         try:
@@ -132,7 +99,8 @@ class Supervisor:
         if isinstance(message, Fitting):
             return bool(self._write(queue.begin_fitting, claim, message.origin))
         if isinstance(message, Checkpoint):
-            return bool(self._write(queue.checkpoint, claim, message.step, message.state))
+            # A job can do without one, such as one that is too large for the room that the database has left.
+            return self._write(queue.checkpoint, claim, message.step, message.state, patience=0) is not False
         return True
 
     def _conclude(self, claim: Claim, message: Ending) -> str:
@@ -141,6 +109,9 @@ class Supervisor:
         if isinstance(message, Finished):
             held = self._write(queue.finish, claim, message.result, message.evidence, message.delta, message.origin)
             return "succeeded" if held else _TOO_LATE
+        if isinstance(message, Outage):
+            self._write(queue.wait_out, claim, message.message, self.settings.outage_seconds)
+            return f"set aside: {message.message}"
         if message.may_pass:
             return self._retry(claim, message.failure.message)
         self._write(queue.fail, claim, message.failure)
@@ -149,13 +120,20 @@ class Supervisor:
         return f"failed: {message.failure.message}"
 
     def _keep_model(self, claim: Claim, outcome: HardeningOutcome) -> str:
-        lease = self.settings.lease_seconds
+        lease, held = self.settings.lease_seconds, True
+
+        def give_up() -> bool:
+            return self.stopping() or not held
+
         with futures.ThreadPoolExecutor(1) as thread:  # a large model may take longer to store than a lease lasts
-            storing = thread.submit(new_models.store, self.settings, self.database, claim, outcome)
+            storing = thread.submit(new_models.store, self.settings, self.database, claim, outcome, give_up)
             while futures.wait([storing], lease / 4).not_done:
-                self._write(queue.heartbeat, claim, lease)
-        if isinstance(error := storing.exception(), LimitError):
-            return self._conclude(claim, Failed(Failure(kind=error.kind, message=str(error))))
+                held = bool(self._write(queue.heartbeat, claim, lease))
+        if (error := storing.exception()) and give_up():
+            self._write(queue.hand_back, claim)
+            return "handed back"
+        if isinstance(error, LimitError | OutageError):
+            return self._conclude(claim, Failed(Failure(kind=error.kind, message=f"the model was not stored: {error}")))
         if error:
             return self._retry(claim, printable(f"the model could not be stored: {error}"))
         result = outcome.result.model_copy(update={"stored_as": new_models.name_of(claim, outcome.result.hardened)})
@@ -170,18 +148,24 @@ class Supervisor:
         self.child.kill()
         self.child = JobProcess(self.device)
 
-    def _write[T](self, change: Callable[..., T], *arguments: Any) -> T | None:
-        """None if the worker is told to stop while the database is unavailable."""
+    def _write[T](self, change: Callable[..., T], *arguments: Any, patience: float = math.inf) -> T | None:
+        """None if the database is unavailable for so many seconds, or until the worker is told to stop."""
 
         def write() -> T:
             with self.database.writing() as connection:
                 return change(connection, *arguments)
 
-        return patiently(write, self.stopping)
+        with contextlib.suppress(OutageError):
+            return outages.patiently(write, patience, self.stopping)
+        return None
 
 
-def _order_for(connection: Any, claim: Claim) -> Order:
-    keys = {(pin["kind"], pin["name"]): pin["key"] for pin in claim.inputs if "key" in pin}
+def _order_for(connection: Any, claim: Claim, lease_seconds: float) -> Order | None:
+    """None if the job has been cancelled since its claim, after which its files may go."""
+    if not queue.heartbeat(connection, claim, lease_seconds):
+        return None
+    stored = [pin for pin in claim.inputs if "key" in pin]
+    files = {(pin["kind"], pin["name"]): assets.stored_file(connection, pin["key"]) for pin in stored}
     needed = [pin["job"] for pin in claim.inputs if "job" in pin]
     deltas = {job: (artifacts.get(connection, job, "delta"), artifacts.origin(connection, job)) for job in needed}
-    return Order(claim.job_id, claim.spec, keys, deltas, artifacts.get(connection, claim.job_id, "checkpoint"))
+    return Order(claim.job_id, claim.spec, files, deltas, artifacts.checkpoint(connection, claim.job_id))

@@ -14,6 +14,7 @@ from uapforge.core.models.folder import load_folder
 from uapforge.core.models.hub import load_hub
 from uapforge.core.models.probes import agree, probe_images
 from uapforge.errors import InputError
+from uapforge.settings import Settings
 
 
 @pytest.mark.parametrize(
@@ -88,7 +89,7 @@ def test_a_hugging_face_model_gives_the_logits_of_its_own_pipeline(hub):
     import transformers
 
     name = hub("microsoft/resnet-50")
-    classifier = load_hub(name)
+    classifier = load_hub(name, Settings().cache())
     inputs = transformers.AutoImageProcessor.from_pretrained(name)(photo(), return_tensors="pt")
     theirs = transformers.AutoModelForImageClassification.from_pretrained(name).eval()(**inputs).logits
     assert agree(classifier.reference(torch.tensor(classifier.transform(photo()))[None] / 255), theirs, 0.02)
@@ -96,12 +97,12 @@ def test_a_hugging_face_model_gives_the_logits_of_its_own_pipeline(hub):
 
 
 def test_torchvisions_weights_by_name_equal_timms_copy(hub, tmp_path, monkeypatch):
-    ours = load_hub(hub("timm/resnet18.tv_in1k"))
+    ours = load_hub(hub("timm/resnet18.tv_in1k"), Settings().cache())
     monkeypatch.setenv("TORCH_HOME", str(tmp_path))  # as if torchvision had downloaded them
     file = tmp_path / "hub/checkpoints" / torchvision.models.ResNet18_Weights.DEFAULT.url.rpartition("/")[2]
     file.parent.mkdir(parents=True)
     torch.save(ours.reference.network.state_dict(), file)
-    theirs = load_hub("torchvision/resnet18")
+    theirs = load_hub("torchvision/resnet18", Settings().cache())
     probes = probe_images(ours.shape, 1)
     assert theirs.transform == ours.transform and agree(theirs.reference(probes), ours.reference(probes))
 

@@ -24,6 +24,7 @@ from uapforge.core.models.hub import load_hub
 from uapforge.core.models.probes import agree, probe_images
 from uapforge.errors import InputError, SetupError
 from uapforge.schemas.model_config import Description
+from uapforge.settings import Settings
 
 UNLABELLED = {"labels": None, "task": None, "gradients": 32}
 
@@ -202,7 +203,7 @@ def test_inception_gives_torchvisions_logits_with_or_without_auxiliary_heads(tmp
 
 def test_weights_that_timm_has_to_translate_give_timms_logits(hub):
     name = hub("timm/swin_tiny_patch4_window7_224.ms_in1k")
-    ours, theirs = load_hub(name), timm.create_model(f"hf-hub:{name}", pretrained=True).eval()
+    ours, theirs = load_hub(name, Settings().cache()), timm.create_model(f"hf-hub:{name}", pretrained=True).eval()
     inputs = timm.data.create_transform(**timm.data.resolve_data_config(model=theirs))(photo())[None]
     assert agree(ours.reference(torch.tensor(ours.transform(photo()))[None] / 255), theirs(inputs), 1e-4)
 

@@ -26,7 +26,7 @@ from uapforge.core.problem import Problem, is_large
 from uapforge.core.runtime import batching
 from uapforge.core.threats.threat import Shape
 
-_CHECKPOINT_FORMAT = 7
+_CHECKPOINT_FORMAT = 8
 
 
 @dataclass(frozen=True)
@@ -67,7 +67,7 @@ class GradientAttack:
         trial = portfolio.next()
         assert trial
         descent = self._descent(fitted, budget, trial, None)
-        if resumed:
+        if resumed:  # the cost comes last, so that what the others compute again is not counted twice
             for part, state in zip((descent, monitor, problem.cost), saved["states"], strict=True):
                 part.restore(state)
 

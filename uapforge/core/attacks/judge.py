@@ -1,6 +1,7 @@
 """Compares candidates for δ by forward passes, on fitting images that are kept from the descents."""
 
 import math
+from typing import Any
 
 import torch
 from torch import Tensor
@@ -13,7 +14,7 @@ from uapforge.core.threats import patterns
 class Judge(Stateful):
     """Asks the attacked models themselves, whichever model the gradients come from."""
 
-    STATE = ("clean", "units")
+    STATE = ("units",)
 
     def __init__(self, problem: Problem, count: int) -> None:
         """It takes the last `count` fitting images."""
@@ -25,6 +26,11 @@ class Judge(Stateful):
     def passes(self) -> int:
         """For one candidate."""
         return len(self.images) * len(self.problem.subjects)
+
+    def restore(self, snapshot: dict[str, Any]) -> None:
+        """Outputs are computed again, as they would make a checkpoint grow with the number of classes."""
+        if len(snapshot["units"]):
+            self._compute_clean()
 
     def others(self) -> Tensor:
         """The images left to fit on. Of a small dataset only a fifth is kept back, and the rest are shared."""
@@ -49,8 +55,12 @@ class Judge(Stateful):
         """Models × N, each model's in units of its mean clean margin."""
         problem, goal = self.problem, self.problem.goal
         if not len(self.clean):
-            self.clean = torch.stack([problem.forward(self.images, None, model) for model in problem.subjects])
-            self.units = torch.stack([goal.margins(each, each).abs().nanmean() for each in self.clean]).clamp_min(1e-12)
+            self._compute_clean()
         pairs = zip(problem.subjects, self.clean[:, rows], strict=True)
         margins = [goal.margins(problem.forward(self.images[rows], delta, model), clean) for model, clean in pairs]
         return (torch.stack(margins) / self.units[:, None]).nan_to_num(1)
+
+    def _compute_clean(self) -> None:
+        problem, goal = self.problem, self.problem.goal
+        self.clean = torch.stack([problem.forward(self.images, None, model) for model in problem.subjects])
+        self.units = torch.stack([goal.margins(each, each).abs().nanmean() for each in self.clean]).clamp_min(1e-12)

@@ -22,7 +22,7 @@ class Monitor(Stateful):
 
     STATE = (
         *("steps", "rows", "rates", "first_rows", "movements", "point_at"),
-        *("validated_at", "validation_passes", "clean", "best_rate", "best"),
+        *("validated_at", "validation_passes", "best_rate", "best"),
     )
 
     def __init__(
@@ -45,6 +45,11 @@ class Monitor(Stateful):
         self.best_rate, self.best = -1.0, torch.empty(0)
         """On the validation split, and the δ that had it."""
         self._pending: list[StepResult] = []
+
+    def restore(self, snapshot: dict[str, Any]) -> None:
+        super().restore(snapshot)
+        if self.validation_passes:
+            self.clean = self.problem.forward(self.problem.validation, None, self.problem.subjects[0])
 
     @property
     def curve(self) -> list[CurvePoint]:

@@ -1,7 +1,5 @@
 """The rates that need no attack, which any δ has to beat: noise, the best fixed pattern, and no δ at all."""
 
-from pathlib import Path
-
 import numpy as np
 from torch import Tensor
 
@@ -25,14 +23,11 @@ def measure(scorer: Scorer, subset: Subset, clean: Answers, fooled: Flags, findi
     def measured() -> Controls:
         return _without_delta(scorer, subset, clean, findings, seed)
 
-    def build(folder: Path) -> None:
-        (folder / "controls.json").write_text(measured().model_dump_json(), "utf-8")
-
     if findings.varies:
         controls = measured()
     else:
         key = ("controls", scorer.identity(subset), scorer.threat, patterns.BANK, findings.goal.temperature, seed)
-        controls = Controls.model_validate_json((scorer.cache.entry(key, build) / "controls.json").read_bytes())
+        controls = Controls.model_validate_json(scorer.cache.value(key, lambda: measured().model_dump_json().encode()))
     return controls.model_copy(update={"delta": float(fooled[: controls.images].mean())})
 
 

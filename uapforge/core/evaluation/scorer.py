@@ -1,10 +1,10 @@
 """Runs the untouched float32 model on 8-bit images. Trusts nothing that an attack says."""
 
 import base64
+import io
 import math
 from dataclasses import dataclass
 from importlib.metadata import version
-from pathlib import Path
 
 import numpy as np
 import torch
@@ -63,10 +63,11 @@ class Scorer:
         return float(task.fooled(clean, after).mean()) if sent is None else sent
 
     def cached_clean_answers(self, subset: Subset) -> Answers:
-        def build(folder: Path) -> None:
-            np.save(folder / "answers.npy", self.answers(subset))
+        def encoded() -> bytes:
+            np.save(buffer := io.BytesIO(), self.answers(subset))
+            return buffer.getvalue()
 
-        answers: Answers = np.load(self.cache.entry(("answers", self.identity(subset)), build) / "answers.npy")
+        answers: Answers = np.load(io.BytesIO(self.cache.value(("answers", self.identity(subset)), encoded)))
         return answers
 
     def identity(self, subset: Subset) -> object:

@@ -13,8 +13,11 @@ from uapforge.files.cache import Cache
 
 def dataset(shape: tuple[int, int, int], cache: Cache) -> Dataset:
     count = 400 if is_large(shape) else 2500
-    folder = cache.entry(("dead leaves", shape, count), lambda new: pack_items(_items(shape, count), new / "pack"))
-    return Dataset(folder / "pack")
+    return cache.files(
+        ("dead leaves", shape, count),
+        lambda new: pack_items(_items(shape, count), new / "pack"),
+        lambda folder: Dataset(folder / "pack"),
+    )
 
 
 def _items(shape: tuple[int, int, int], count: int) -> Iterator[Item]:

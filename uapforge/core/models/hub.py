@@ -1,6 +1,8 @@
 """Pretrained models by name: `timm/…`, `torchvision/…`, or any other owner on the Hugging Face hub."""
 
 import contextlib
+import re
+from collections.abc import Callable
 from dataclasses import replace
 from functools import partial
 from pathlib import Path
@@ -11,48 +13,59 @@ import torch
 import torchvision
 from huggingface_hub.errors import EntryNotFoundError, HfHubHTTPError, HFValidationError
 
+from uapforge import outages
 from uapforge.core.models import probes
 from uapforge.core.models.classifier import Classifier, assemble
-from uapforge.core.models.folder import SHARD_INDEX, hashes_of, load_folder, read_json, save_weights, shards_in
+from uapforge.core.models.folder import SHARD_INDEX, load_folder, read_json, save_weights, shards_in
 from uapforge.datasets.pictures import Transform
 from uapforge.errors import InputError, UapforgeError
+from uapforge.files.cache import Cache
 from uapforge.schemas.model_config import Preprocessing
 
 
-def load_hub(name: str) -> Classifier:
+def load_hub(name: str, cache: Cache) -> Classifier:
     owner, _, model = name.partition("/")
     if owner == "torchvision":
-        return _load_torchvision(name, model)
+        return _load_torchvision(name, model, cache)
     repository = name
     if owner == "timm" and "." not in model:  # timm's default weights for this architecture
         repository = getattr(timm.models.get_pretrained_cfg(model), "hf_hub_id", None) or name
-    config = _download(repository, "config.json")
-    _download_weights(repository)
+    download = partial(_download, cache, repository)
+    config = download("config.json")
+    _download_weights(repository, download)
     if "model_type" in read_json(config):
-        _download(repository, "preprocessor_config.json")
+        download("preprocessor_config.json")
     return load_folder(name, config.parent)
 
 
-def _download_weights(repository: str) -> None:
+def _download_weights(repository: str, download: Callable[[str], Path]) -> None:
     if not isinstance(huggingface_hub.try_to_load_from_cache(repository, SHARD_INDEX), str):
         try:
-            _download(repository, "model.safetensors")
+            download("model.safetensors")
             return
         except InputError as missing:
             try:
-                _download(repository, SHARD_INDEX)
+                download(SHARD_INDEX)
             except InputError:
                 raise missing from None
-    for shard in shards_in(_download(repository, SHARD_INDEX)):
-        _download(repository, shard)
+    for shard in shards_in(download(SHARD_INDEX)):
+        download(shard)
 
 
-def _download(repository: str, file: str) -> Path:
+def _download(cache: Cache, repository: str, file: str) -> Path:
     """What is on disk is used without asking the hub, so that a name keeps its meaning between jobs."""
+    kept = None
     try:
         with contextlib.suppress(EntryNotFoundError):
-            return Path(huggingface_hub.hf_hub_download(repository, file, local_files_only=True))
-        return Path(huggingface_hub.hf_hub_download(repository, file))
+            kept = Path(huggingface_hub.hf_hub_download(repository, file, local_files_only=True))
+        if kept and _is_whole(kept, cache):
+            return kept
+        revision = kept.parent.name if kept else None
+        # A download tries for half a minute by itself, in which a worker could run other jobs. This asks once.
+        with contextlib.suppress(OSError), outages.of("the model hub"):
+            huggingface_hub.get_hf_file_metadata(huggingface_hub.hf_hub_url(repository, file, revision=revision))
+        with outages.of("the model hub"):
+            return Path(huggingface_hub.hf_hub_download(repository, file, revision=revision, force_download=bool(kept)))
     except (HfHubHTTPError, HFValidationError, EntryNotFoundError) as error:
         cause = str(error).strip().splitlines()[0]
         raise InputError(
@@ -62,15 +75,30 @@ def _download(repository: str, file: str) -> Path:
         ) from error
 
 
-def _load_torchvision(name: str, model: str) -> Classifier:
+def _is_whole(file: Path, cache: Cache) -> bool:
+    """The hub's cache names weights by their SHA-256."""
+    if re.fullmatch(r"[0-9a-f]{64}", name := file.resolve().name):
+        return cache.sha256_of(file) == name
+    try:
+        return file.suffix != ".json" or bool(read_json(file))
+    except InputError:
+        return False
+
+
+def _load_torchvision(name: str, model: str, cache: Cache) -> Classifier:
     architecture, _, tag = model.partition(".")
     if architecture not in torchvision.models.list_models(torchvision.models):
         raise InputError(f"torchvision has no classifier named {architecture!r}", "model")
     choices = torchvision.models.get_model_weights(architecture).__members__
     if (weights := choices.get(tag.upper() or "DEFAULT")) is None:
         raise InputError(f"{architecture} has the weights {', '.join(choices)}, not {tag!r}", "model")
+    file = Path(torch.hub.get_dir(), "checkpoints", weights.url.rpartition("/")[2])
+    named_hash = torch.hub.HASH_REGEX.search(file.name)
+    if file.exists() and named_hash and not cache.sha256_of(file).startswith(named_hash[1]):
+        file.unlink()
     try:
-        network = torchvision.models.get_model(architecture, weights=weights, progress=False)
+        with outages.of("the model hub"):
+            network = torchvision.models.get_model(architecture, weights=weights, progress=False)
     except OSError as error:
         raise UapforgeError(f"could not download {weights.url}: {error}") from error
     preset = weights.transforms()
@@ -85,7 +113,7 @@ def _load_torchvision(name: str, model: str) -> Classifier:
     photos = probes.photos(side)
     if not probes.same_inputs(preprocessing, Transform.of(preprocessing), photos, [preset(photo) for photo in photos]):
         raise InputError(f"torchvision prepares images for {name} in a way that cannot be repeated here", "model")
-    files = hashes_of([Path(torch.hub.get_dir(), "checkpoints", weights.url.rpartition("/")[2])])
+    files = {file.name: cache.sha256_of(file)}
     loaded = assemble(name, network, preprocessing, [], weights.url, files=files, published_as_classifier=True)
     config: dict[str, object] = {
         "architecture": f"torchvision/{architecture}",

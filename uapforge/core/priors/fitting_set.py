@@ -1,6 +1,7 @@
 """The samples that batches are drawn from: the fitting images, their mirror images, or fixed crops of them."""
 
 from functools import partial
+from typing import Any
 
 import torch
 from torch import Tensor
@@ -15,7 +16,7 @@ from uapforge.core.snapshots import Stateful
 class FittingSet(Stateful):
     """Sample i is of image i modulo their number. Its clean outputs are computed when it is first drawn."""
 
-    STATE = ("outputs", "log_energies", "known")
+    STATE = ("passes",)
 
     def __init__(self, problem: Problem, count: int, crop: int, seed: int, with_energies: bool = False) -> None:
         """`crop` is a side in pixels, or 0 for whole images, of which there are at most two samples each."""
@@ -33,9 +34,17 @@ class FittingSet(Stateful):
         self.outputs = torch.zeros(len(problem.networks), self.count, problem.output_count, device=images.device)
         self.log_energies = torch.zeros_like(self.outputs[..., 0])
         """Of the clean pooled features. Zero unless `with_energies`."""
-        self.known = torch.zeros(self.count, dtype=torch.bool)
+        self.passes = torch.zeros(self.count, dtype=torch.int32)
+        """For each sample, a number that it shares with those that it was computed with. 0 until then."""
         if images.is_cuda:  # asking which are known would make every step wait for the GPU
             self._compute_clean(self.ids)
+
+    def restore(self, snapshot: dict[str, Any]) -> None:
+        """The outputs would be most of a checkpoint. Computed again in the same batches, they have the same bits."""
+        passes, ids = snapshot["passes"].sort(stable=True)
+        for batch in ids.split(passes.unique_consecutive(return_counts=True)[1].tolist()):
+            if snapshot["passes"][batch[0]] and not self.passes[batch[0]]:
+                self._compute_clean(batch)
 
     def pixels(self, ids: Tensor) -> Tensor:
         """N×C×H×W uint8."""
@@ -48,10 +57,10 @@ class FittingSet(Stateful):
 
     def clean(self, ids: Tensor) -> Tensor:
         """The attacked models' outputs without δ: models × N × K."""
-        if not ids.is_cuda and len(unknown := ids[~self.known[ids]].unique()):
+        if not ids.is_cuda and len(unknown := ids[self.passes[ids] == 0].unique()):
             first, ahead = int(unknown[0]), max(len(unknown), min(4 * len(ids), batching.chunk_size(self.size, False)))
             if unknown[-1] - first < len(unknown):  # drawn in order, so the next come along: a larger pass is cheaper
-                unknown = self.ids[first : first + ahead][~self.known[first : first + ahead]]
+                unknown = self.ids[first : first + ahead][self.passes[first : first + ahead] == 0]
             self._compute_clean(unknown)
         return self.outputs[:, ids]
 
@@ -75,4 +84,4 @@ class FittingSet(Stateful):
         for model, network in enumerate(self.problem.networks):
             both = self.forward(partial(self.outputs_and_energy, network), ids)
             self.outputs[model, ids], self.log_energies[model, ids] = both[:, :-1], both[:, -1]
-        self.known[ids.cpu()] = True
+        self.passes[ids.cpu()] = int(ids[0]) + 1

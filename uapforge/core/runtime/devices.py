@@ -1,18 +1,26 @@
 """The device that a job runs on."""
 
+import os
 import platform
 
 import torch
 
+from uapforge import machine
 from uapforge.errors import InputError
 
 
 def choose_device(name: str = "auto") -> torch.device:
-    """`auto` is CUDA where there is one."""
+    """`auto` is CUDA where there is one. Also keeps torch's threads, which go by the host, within the cgroup."""
+    if "OMP_NUM_THREADS" not in os.environ and torch.get_num_threads() > machine.cores():
+        torch.set_num_threads(machine.cores())
     if name == "auto":
         name = "cuda" if torch.cuda.is_available() else "cpu"
-    if name.startswith("cuda") and not torch.cuda.is_available():
-        raise InputError(f"the device {name} is not available here; use cpu")
+    if name.startswith("cuda") and not torch.backends.cuda.is_built():
+        raise InputError(f"the device {name} cannot be used: torch {torch.__version__} was built without CUDA")
+    try:
+        torch.ones(1, device=name).add(1).item()  # a GPU may be found, and still be too old or new for this torch
+    except (RuntimeError, AssertionError, ImportError) as error:
+        raise InputError(f"the device {name} cannot be used: {str(error).strip().splitlines()[0]}") from error
     return torch.device(name)
 
 
