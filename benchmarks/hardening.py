@@ -121,7 +121,7 @@ def run(data, key, with_others):
         "training_seconds": result.plan["seconds"],
         "device": result.after.provenance.device,
     }
-    folder = Settings().cache().entry(result.after.provenance.hashes, outcome.save)
+    folder = Settings().cache().files(result.after.provenance.hashes, outcome.save, lambda kept: kept)
     return key | row | ({"others": other_attacks(data, key["task"], folder)} if with_others else {})
 
 

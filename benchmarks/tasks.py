@@ -48,7 +48,7 @@ def model_reference(data, name):
         return name if "/" in name else str(data / "models" / name)
     file, mean, std = ONNX[name]
     described = Description({"mean": mean, "std": std}, task="multi_label" if name == "five-tags" else "single_label")
-    return str(Settings().cache().entry(ONNX[name], lambda new: onnx_files.convert(data / file, new, described)))
+    return Settings().cache().files(ONNX[name], lambda new: onnx_files.convert(data / file, new, described), str)
 
 
 @dataclass

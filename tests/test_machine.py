@@ -68,12 +68,3 @@ def test_the_memory_bound_stays_within_a_ulimit(wanted, expected):
     )
     shell = ["sh", "-c", f'ulimit -d {2 * GIB // 1024} && exec "$@"', "sh", sys.executable, "-c", code]
     assert int(subprocess.check_output(shell)) == expected
-
-
-def test_openmp_spins_briefly_unless_the_user_has_chosen():
-    def spin_count(**chosen):
-        environment = {name: value for name, value in os.environ.items() if name != "GOMP_SPINCOUNT"} | chosen
-        command = [sys.executable, "-c", "import os, uapforge; print(os.environ.get('GOMP_SPINCOUNT'))"]
-        return subprocess.check_output(command, env=environment, text=True).strip()
-
-    assert 0 < int(spin_count()) <= 10_000 and spin_count(OMP_WAIT_POLICY="active") == "None"

@@ -1,7 +1,6 @@
 """Test image classifiers against universal adversarial perturbations."""
 
 import importlib
-import os
 from typing import TYPE_CHECKING, Any
 
 if TYPE_CHECKING:
@@ -9,11 +8,6 @@ if TYPE_CHECKING:
     from uapforge.local.own_training import PerturbationPool
     from uapforge.local.python_api import attack, evaluate, harden
     from uapforge.schemas.spec import JobSpec
-
-# OpenMP's threads spin for milliseconds as they wait for one another, so that two jobs on the same cores take over ten
-# times as long as one. It reads this setting when torch is imported.
-if "OMP_WAIT_POLICY" not in os.environ:
-    os.environ.setdefault("GOMP_SPINCOUNT", "3000")
 
 __all__ = ["Client", "JobSpec", "PerturbationPool", "attack", "evaluate", "harden"]
 _HOMES = {"Client": "client", "JobSpec": "schemas.spec", "PerturbationPool": "local.own_training"}

@@ -56,3 +56,13 @@ def test_a_gate_fails_a_model_and_names_the_threat(cli, cnn, tmp_path, toy_data,
     model = toy.write_onnx(tmp_path / "model", cnn, task=spec.get("task"))
     Path("policy.json").write_text(json.dumps({"spec": spec | {"dataset": str(toy_data)}, "max_fooling_rate": 0.2}))
     assert subject in cli(f"gate --policy policy.json --model {model} --out gate", code=1)
+
+
+def test_a_run_removes_an_earlier_jobs_patch_but_not_a_picture_of_the_users(cli, toy_model, toy_data):
+    job = f"run --model {toy_model} --dataset {toy_data} --set max_scored=60 --out out"
+    cli(f"{job} {CIRCLE}")
+    cli(f"{job} --budget-gradients 64")
+    assert not (picture := Path("out/perturbation.png")).exists()
+    Image.new("RGB", (8, 8)).save(picture)
+    cli(f"{job} --budget-gradients 64")
+    assert picture.exists()

@@ -10,6 +10,7 @@ from alembic.migration import MigrationContext
 
 from testbed.stack import Stack
 from uapforge.db import artifacts, jobs, projects, queue, submissions, tables
+from uapforge.db.database import Now
 from uapforge.errors import LimitError
 from uapforge.pipelines import sweeps
 from uapforge.schemas.bodies import Failure, Progress
@@ -122,3 +123,31 @@ def test_retention_deletes_only_ended_jobs_that_nothing_needs(do):
     assert do(jobs.delete_older, 3600) == 0 and do(jobs.delete_older, -1) == 1
     assert do(jobs.last_events, [old, needed, waiting]).keys() == {needed, waiting}
     assert do(artifacts.get, old, "delta") is None
+
+
+def test_a_checkpoint_is_kept_in_parts_and_replaced_whole(do, monkeypatch):
+    monkeypatch.setattr(artifacts, "_PART_BYTES", 7)
+    job_id, claim = submit(do), do(queue.claim, "worker", 30)
+    for state in (bytes(range(200)), b"shorter, in three"):
+        do(queue.checkpoint, claim, 1, state)
+        assert do(artifacts.checkpoint, job_id) == state
+    do(queue.cancel, job_id)
+    assert do(artifacts.checkpoint, job_id) is None
+
+
+def test_an_outage_uses_no_attempt_and_its_clock_restarts_once_the_job_gets_further(do):
+    job_id = submit(do)
+
+    def tried(seconds_ago=None):
+        earlier = {"outage_since": Now() - seconds_ago} if seconds_ago else {}
+        do(lambda connection: connection.execute(tables.jobs.update().values(held_until=0, **earlier)))
+        return do(queue.claim, "worker", 30)
+
+    for _ in range(2 * queue.ATTEMPTS):
+        do(queue.wait_out, tried(), "the hub is down", 100)
+        assert not do(queue.claim, "worker", 30)
+    do(queue.checkpoint, claim := tried(seconds_ago=500), 1, b"state")
+    do(queue.wait_out, claim, "the hub is down", 100)
+    assert (claim.attempt, do(jobs.get, "default", job_id).status) == (1, "queued")
+    do(queue.wait_out, tried(seconds_ago=500), "the hub is down", 100)
+    assert do(jobs.get, "default", job_id).error.message == "the hub is down; waited 500 s"

@@ -27,6 +27,7 @@ from uapforge.core.provenance import origin_of, provenance_of
 from uapforge.core.reuse import cached_outcome
 from uapforge.core.runtime.devices import prepare_memory
 from uapforge.core.runtime.precision import exact_float32, fast_float32
+from uapforge.core.runtime.shared_cores import sharing_cores
 from uapforge.errors import SetupError
 from uapforge.files import origins
 from uapforge.files.cache import Cache
@@ -34,6 +35,7 @@ from uapforge.schemas.results import Cost, Outcome, Result
 from uapforge.schemas.spec import JobSpec
 
 
+@sharing_cores()
 def run_job(
     spec: JobSpec,
     load: Callable[[], Inputs],

@@ -88,6 +88,21 @@ def test_candidates_are_compared_on_images_that_no_step_draws(attack, monkeypatc
     assert len(drawn) > 150 and len(judged - drawn) >= 210 // 5
 
 
+def test_a_checkpoint_does_not_grow_with_the_classes(attack, monkeypatch):
+    run, sizes = GradientAttack.run, []
+
+    def measuring(self, problem, callbacks, _):
+        callbacks.resumable = lambda step, checkpoint: sizes.append(len(checkpoint()))
+        return run(self, problem, callbacks, None)
+
+    monkeypatch.setattr(GradientAttack, "run", measuring)
+    images, _ = toy.stripes(600)
+    torch.manual_seed(0)
+    network = toy.small_cnn(21_000)
+    attack(toy.rugged(network, network[-1], images), images, None, gradients=128, validate_every=32)
+    assert 0 < max(sizes) < 21_000 * 4  # which is one image's outputs
+
+
 @pytest.mark.parametrize("budget", [{}, {"queries": 4000}])
 def test_a_job_resumed_in_any_round_gives_the_same_delta(attack, monkeypatch, budget):
     run, saved, resume_from = GradientAttack.run, [], [None]

@@ -28,6 +28,7 @@ from uapforge.core.job import run_job
 from uapforge.core.models.classifier import Classifier
 from uapforge.core.runtime.module_copies import unwrapped_copy
 from uapforge.core.runtime.precision import exact_float32, fast_float32
+from uapforge.core.runtime.shared_cores import sharing_cores
 from uapforge.errors import InputError, SetupError
 from uapforge.files.cache import Cache
 from uapforge.files.perturbations import Delta
@@ -121,6 +122,7 @@ def _fresh(seed: int, stage: int) -> int:
     return (seed + 1000 * stage) % 2**31
 
 
+@sharing_cores()
 def _train(training: Training, stages: Stages, checkpoint: bytes | None) -> dict[str, Any]:
     training.cost.on_work = stages.alive
     if checkpoint:
