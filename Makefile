@@ -1,7 +1,7 @@
 PYTHON ?= python$(shell cat .python-version)
 BIN := .venv/bin
 
-.PHONY: demo test lint benchmark gpu soak
+.PHONY: demo test lint benchmark gpu soak lowest
 
 demo: .venv/service.installed
 	$(BIN)/uapforge demo
@@ -25,6 +25,11 @@ gpu: .venv/dev.installed
 
 soak: .venv/dev.installed
 	$(BIN)/python -m tests.faults.soak $(ARGS)
+
+lowest: .venv/dev.installed
+	$(BIN)/uv venv --quiet --clear --python $(BIN)/python .venv/lowest
+	$(BIN)/uv pip install --quiet --python .venv/lowest --resolution lowest-direct --compile-bytecode --editable ".[dev]"
+	.venv/lowest/bin/pytest -n 2
 
 .venv/%.installed: pyproject.toml
 	$(PYTHON) -m venv .venv

@@ -29,7 +29,7 @@ def seconds(data, source, name, seed, count):
             commands.append(
                 subprocess.Popen(words, cwd=data, env=environment, stdout=subprocess.DEVNULL, stderr=subprocess.STDOUT)
             )
-        assert not any([command.wait() for command in commands])
+        assert [command.wait() for command in commands] == [0] * count
         took = time.perf_counter() - began
         return round(took, 1), {file.read_bytes() for file in Path(scratch).glob("*/out/perturbation.npy")}
 

@@ -62,7 +62,8 @@ def test_a_run_removes_an_earlier_jobs_patch_but_not_a_picture_of_the_users(cli,
     job = f"run --model {toy_model} --dataset {toy_data} --set max_scored=60 --out out"
     cli(f"{job} {CIRCLE}")
     cli(f"{job} --budget-gradients 64")
-    assert not (picture := Path("out/perturbation.png")).exists()
+    picture = Path("out/perturbation.png")
+    assert not picture.exists()
     Image.new("RGB", (8, 8)).save(picture)
     cli(f"{job} --budget-gradients 64")
     assert picture.exists()

@@ -14,6 +14,7 @@ from testbed.stack import JOB, UAPFORGE, Postgres, Stack, free_port, listening, 
 from uapforge.db import queue, workers
 from uapforge.db.database import Database
 from uapforge.errors import InputError, OutageError
+from uapforge.files.stored import StoredFile
 from uapforge.service.broker import Broker
 from uapforge.service.file_store import FileStore
 from uapforge.settings import Settings
@@ -71,6 +72,19 @@ def test_a_server_whose_device_does_not_work_stops_and_says_why(tmp_path):
     environment = os.environ | {"UAPFORGE_HOME": str(tmp_path), "UAPFORGE_DEVICE": f"cuda:{torch.cuda.device_count()}"}
     ended = subprocess.run([*UAPFORGE, "serve", "--port", "0"], env=environment, capture_output=True, timeout=90)
     assert ended.returncode == 2 and b"this worker cannot run jobs: the device cuda:" in ended.stderr
+
+
+def test_a_worker_without_credentials_for_s3_takes_no_job(tmp_path):
+    environment = {name: value for name, value in os.environ.items() if not name.startswith("AWS_")}
+    environment |= {"HOME": str(tmp_path), "UAPFORGE_STORAGE_URL": "s3://bucket", "AWS_EC2_METADATA_DISABLED": "true"}
+    environment["AWS_ENDPOINT_URL"] = f"http://127.0.0.1:{free_port()}"
+    ended = subprocess.run([*UAPFORGE, "worker"], env=environment, capture_output=True, timeout=90)
+    assert ended.returncode == 2 and b"Unable to locate credentials" in ended.stderr
+
+
+def test_a_shared_folder_that_is_not_mounted_is_an_outage_and_not_a_loss(tmp_path):
+    with pytest.raises(OutageError, match="its folder is not there"):
+        FileStore(Settings(storage_url=str(tmp_path / "share"))).local_path(StoredFile("key", 1, None), "it")
 
 
 def test_an_old_sqlite_is_refused(monkeypatch):

@@ -24,6 +24,7 @@ Add a dataset, submit a job, follow its events, and download δ and the report. 
 
 def create_app(settings: Settings) -> FastAPI:
     parts = Parts(settings)
+    parts.file_store.check()
     parts.database.open(settings.outage_seconds)
 
     def clear_leftovers() -> None:

@@ -2,6 +2,7 @@
 
 import contextlib
 import hashlib
+import logging
 import os
 import shutil
 import uuid
@@ -12,10 +13,11 @@ import fsspec
 from fsspec.implementations.local import LocalFileSystem
 
 from uapforge import outages
-from uapforge.errors import InputError, LostFileError
+from uapforge.errors import InputError, LostFileError, OutageError
 from uapforge.files.stored import StoredFile
 from uapforge.settings import Settings
 
+log = logging.getLogger(__name__)
 _NAME = "the file store"
 
 
@@ -30,6 +32,19 @@ class FileStore:
         except (ImportError, ValueError) as error:
             raise InputError(f"UAPFORGE_STORAGE_URL cannot be used: {error}") from error
         self.is_local, self.cache = isinstance(self.files, LocalFileSystem), settings.cache()
+        self._may_be_unmounted = self.is_local and bool(settings.storage_url)
+
+    def check(self) -> None:
+        """As a process starts. What may mend itself, or may be only a right that is not needed, is a warning."""
+        try:
+            with outages.of(_NAME):
+                self.files.info(self.root.partition("/")[0] or "/")
+        except (OutageError, OSError) as error:
+            log.warning(
+                "UAPFORGE_STORAGE_URL cannot be read now: %s: %s", type(error).__name__, outages.with_cause(error)
+            )
+        except Exception as error:  # such as a lack of credentials, for which each kind of store has its own class
+            raise InputError(f"UAPFORGE_STORAGE_URL cannot be used: {error}") from error
 
     @outages.of(_NAME)
     def put(self, file: StoredFile, source: Path) -> None:
@@ -73,6 +88,8 @@ class FileStore:
 
         if not self.is_local:
             return self.cache.files(file, download, lambda folder: folder / file.key)
+        if self._may_be_unmounted and not Path(self.root).is_dir():
+            raise OutageError(f"{_NAME} is unavailable, as its folder is not there")
         if not self.is_whole(file):
             raise lost
         return Path(self._path(file.key))

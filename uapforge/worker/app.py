@@ -52,6 +52,7 @@ def run_worker(settings: Settings) -> None:
     signal.signal(signal.SIGTERM, lambda *_: sys.exit(0))  # until Celery takes the signal over
     database, broker, stopping = Database(settings), Broker(settings), threading.Event()
     reconciler = Reconciler(settings, database, broker)
+    reconciler.file_store.check()
     database.open(settings.outage_seconds)
     with contextlib.ExitStack() as ending:
 

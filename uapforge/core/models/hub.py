@@ -1,6 +1,7 @@
 """Pretrained models by name: `timm/…`, `torchvision/…`, or any other owner on the Hugging Face hub."""
 
 import contextlib
+import pickle
 import re
 from collections.abc import Callable
 from dataclasses import replace
@@ -93,12 +94,14 @@ def _load_torchvision(name: str, model: str, cache: Cache) -> Classifier:
     if (weights := choices.get(tag.upper() or "DEFAULT")) is None:
         raise InputError(f"{architecture} has the weights {', '.join(choices)}, not {tag!r}", "model")
     file = Path(torch.hub.get_dir(), "checkpoints", weights.url.rpartition("/")[2])
-    named_hash = torch.hub.HASH_REGEX.search(file.name)
-    if file.exists() and named_hash and not cache.sha256_of(file).startswith(named_hash[1]):
-        file.unlink()
+    load = partial(torchvision.models.get_model, architecture, weights=weights, progress=False)
     try:
         with outages.of("the model hub"):
-            network = torchvision.models.get_model(architecture, weights=weights, progress=False)
+            try:
+                network = load()
+            except (RuntimeError, EOFError, pickle.UnpicklingError):  # the file in torch's cache is damaged
+                torch.hub.download_url_to_file(weights.url, str(file), progress=False)
+                network = load()
     except OSError as error:
         raise UapforgeError(f"could not download {weights.url}: {error}") from error
     preset = weights.transforms()
