@@ -142,7 +142,9 @@ def flood(stack):
     with stack.silent_upload(), ThreadPoolExecutor(33) as threads:
         reports = [threads.submit(stack.client.download, done.id, "report") for _ in range(3)]
         repeats = [threads.submit(stack.client.submit, FIRST, "first") for _ in range(30)]
-        assert all(b"<svg" in each.result() for each in reports) and {each.result().id for each in repeats} == {done.id}
+        assert all(b"image/svg" in each.result() for each in reports) and {each.result().id for each in repeats} == {
+            done.id
+        }
     to_each(stack.family("api")[1:], psutil.Process.kill)
 
 

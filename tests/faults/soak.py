@@ -47,7 +47,7 @@ def soak(stack, count, seed):
             cancelled.add(victim := chance.choice(waiting).id)
             stack.http.post(f"/v1/jobs/{victim}/cancel")
         tally[fault.__name__ if fault else "cancel"] += 1
-        if number % 50 == 0:
+        if number % 25 == 0:
             print(f"{stack.kind}: {number} faults so far", flush=True)
     ends = Counter()
     for job_id, name in submitted.items():
