@@ -84,6 +84,20 @@ def test_a_cleaner_may_strike_as_an_entry_is_built_and_as_it_is_read(tmp_path):
     assert Cache(root, 10**9).files("key", build, load) == DATA
 
 
+def test_a_file_that_went_before_its_entry_was_finished_is_not_missing_for_good(tmp_path):
+    builds = []
+
+    def build(new):
+        builds.append((new / "file").write_bytes(DATA))
+        if len(builds) == 1:
+            (new / "file").unlink()
+
+    cache = Cache(tmp_path, 10**9)
+    assert cache.files("key", build, lambda folder: (folder / "file").read_bytes()) == DATA
+    with pytest.raises(FileNotFoundError, match="never there"):
+        cache.files("key", build, lambda folder: (folder / "never there").read_bytes())
+
+
 def test_the_least_recently_used_is_dropped(tmp_path):
     cache, built = Cache(tmp_path, 250_000), {key: [] for key in "abc"}
     for key in "abacab":

@@ -20,6 +20,7 @@ from uapforge.files import archives
 
 _ABANDONED_AFTER_SECONDS = 24 * 3600
 _CHECKSUMS_UP_TO_BYTES = 2**26
+_TRIES = 4
 _DRAFT = "building-"
 
 
@@ -92,7 +93,8 @@ class Cache:
             build(draft / "files")
             (draft / "manifest").write_bytes(_manifest(draft / "files"))
 
-        for _ in range(3):
+        failed_before = False
+        for _ in range(_TRIES):
             stamp = _stamp(entry)
             if not _is_intact(entry):
                 self._store(entry, build_entry)
@@ -100,10 +102,13 @@ class Cache:
             try:
                 loaded = load(entry / "files")
             except Exception:
-                if _is_intact(entry) and _stamp(entry) == stamp:
+                undisturbed = stamp and _is_intact(entry) and _stamp(entry) == stamp
+                shutil.rmtree(entry, ignore_errors=True)  # it may have lost a file before its manifest was written
+                if undisturbed and failed_before:
                     raise
+                failed_before = failed_before or bool(undisturbed)
             else:
-                if _stamp(entry) == stamp:
+                if stamp and _stamp(entry) == stamp:
                     return loaded
         raise DiskError(f"something keeps changing the files in the cache, {self.root}, as they are read")
 

@@ -70,5 +70,7 @@ def _registered(settings: Settings, kind: AssetKind, name: str) -> Path | None:
         file = row and assets.stored_file(connection, row.key)
         data = artifacts.perturbation(connection, name) if kind == "perturbation" and not row else None
     if data:
-        return settings.cache().files(data, lambda new: (new / "delta").write_bytes(data), lambda kept: kept / "delta")
+        return settings.cache().files(
+            data, lambda new: (new / "delta").write_bytes(data), lambda kept: (kept / "delta").resolve(strict=True)
+        )
     return FileStore(settings).local_path(file, f"the {kind} {name!r}") if file else None

@@ -87,7 +87,7 @@ class FileStore:
                 raise lost
 
         if not self.is_local:
-            return self.cache.files(file, download, lambda folder: folder / file.key)
+            return self.cache.files(file, download, lambda folder: (folder / file.key).resolve(strict=True))
         if self._may_be_unmounted and not Path(self.root).is_dir():
             raise OutageError(f"{_NAME} is unavailable, as its folder is not there")
         if not self.is_whole(file):

@@ -10,6 +10,7 @@ import socket
 import subprocess
 import sys
 import threading
+from collections.abc import Callable
 from concurrent.futures import ThreadPoolExecutor
 
 from celery import signals
@@ -55,28 +56,28 @@ def run_worker(settings: Settings) -> None:
     reconciler.file_store.check()
     database.open(settings.outage_seconds)
     with contextlib.ExitStack() as ending:
-
-        def working(names: list[str]) -> tuple[list[Supervisor], list[str]]:
-            """Those whose device works, and the faults of the others."""
-            started = [ending.enter_context(Supervisor(settings, database, name, stopping.is_set)) for name in names]
-            faults = {each: fault for each in started if (fault := each.child.fault_at_start())}
-            for each in faults:
-                each.retire()
-            return [each for each in started if each not in faults], list(faults.values())
-
-        supervisors, faults = working(names := devices(settings.device))
-        if faults and settings.device == "auto" and names != ["cpu"]:
-            log.error(
-                "nvidia-smi lists a GPU, but %s. Jobs run on %s", faults[0], "the others" if supervisors else "the CPU"
-            )
-            supervisors, faults = (supervisors, []) if supervisors else working(["cpu"])
-        if faults:
-            raise InputError(f"this worker cannot run jobs: {faults[0]}")
+        supervisors = _working(
+            settings.device,
+            lambda device: ending.enter_context(Supervisor(settings, database, device, stopping.is_set)),
+        )
         for chore in reconciler.threads:
             chore.start()
-        for each in supervisors:
-            log.info("worker %s is ready on %s", each.id, each.device)
         _consume(broker, supervisors, stopping)
+
+
+def _working(setting: str, start: Callable[[str], Supervisor]) -> list[Supervisor]:
+    """A device that the operator has named must work. With `auto` the others will do, or else the CPU."""
+    supervisors = []
+    for each in [start(device) for device in devices(setting)]:
+        if not (fault := each.child.fault_at_start()):
+            log.info("worker %s is ready on %s", each.id, each.device)
+            supervisors.append(each)
+        elif setting == "auto" and each.device != "cpu":
+            log.error("nvidia-smi lists a GPU, but %s. Jobs run without it", fault)
+            each.retire()
+        else:
+            raise InputError(f"this worker cannot run jobs: {fault}")
+    return supervisors or _working("cpu", start)
 
 
 def _consume(broker: Broker, supervisors: list[Supervisor], stopping: threading.Event) -> None:

@@ -94,6 +94,7 @@ class _Reporter(ProgressCallbacks):
 
 
 def _load(order: Order, spec: JobSpec, file_store: FileStore) -> Inputs:
+    """A copy from S3 lies in the cache, where it may be harmed as it is read. Whatever came of that is dropped."""
     stamps: dict[Path, str] = {}
 
     def locate(kind: str, name: str) -> Path | None:
@@ -103,6 +104,25 @@ def _load(order: Order, spec: JobSpec, file_store: FileStore) -> Inputs:
         stamps[path] = archives.stamp_of(path)
         return path
 
+    def undisturbed() -> bool:
+        return all(path.exists() and archives.stamp_of(path) == stamp for path, stamp in stamps.items())
+
+    for _ in range(2):
+        stamps.clear()
+        try:
+            inputs = _with_deltas(order).load_missing(spec.references(), locate, file_store.cache)
+        except Exception:
+            if undisturbed():
+                raise
+        else:
+            if undisturbed():
+                return inputs
+    raise DiskError(
+        f"files went from the cache as they were read; the disk of {file_store.cache.root} may be too small"
+    )
+
+
+def _with_deltas(order: Order) -> Inputs:
     inputs = Inputs()
     for job_id, (data, origin) in order.deltas.items():
         if data is None:
@@ -110,11 +130,7 @@ def _load(order: Order, spec: JobSpec, file_store: FileStore) -> Inputs:
                 f"job {job_id} left no δ: it hardened a model, failed, or was cancelled before its first step"
             )
         inputs.add_perturbation(job_id, np.load(io.BytesIO(data)), origin)
-    try:
-        return inputs.load_missing(spec.references(), locate, file_store.cache)
-    finally:  # a copy from S3 lies in the cache, and whatever came of reading a harmed one is not the user's doing
-        if not all(path.exists() and archives.stamp_of(path) == stamp for path, stamp in stamps.items()):
-            raise DiskError("a file changed or went as the job read it; the worker's cache may have too small a disk")
+    return inputs
 
 
 def _run(order: Order, file_store: FileStore, device: torch.device, reporter: _Reporter) -> Ending:
