@@ -17,7 +17,7 @@ JOBS = {
     "attack": (harm.FIRST, 8),
     "hub": (harm.SPEC | {"model": HUB_MODEL, "seed": 1}, 5),
     "patch": (harm.SPEC | {"patch": {"size": 6}}, 6),
-    "hardening": (HARDENING, 1),
+    "hardening": (HARDENING, 2),
 }
 
 
@@ -27,27 +27,31 @@ def soak(stack, count, seed):
         name: client.submit(spec, "first" if spec is harm.FIRST else None) for name, (spec, _) in JOBS.items()
     }
     expected = {name: harm.delta_hash(client.wait(job.id)) for name, job in undisturbed.items()}
-    submitted, cancelled = {}, set()
+    submitted, cancelled, spared = {}, set(), set()
 
     def unfinished():
         return [job for status in ("running", "queued") for job in list(client.jobs(status=status))[::-1]]
 
     for number in range(1, count + 1):
         for name in chance.choices(list(JOBS), [weight for _, weight in JOBS.values()], k=2 - len(unfinished())):
-            submitted[client.submit(JOBS[name][0] | {"tags": [name]}).id] = name
+            submitted[job_id := client.submit(JOBS[name][0] | {"tags": [name]}).id] = name
+            if Counter(submitted.values())[name] % 2:  # never cancelled, or no long job would ever end
+                spared.add(job_id)
         if chance.random() < 0.5:  # half the faults hit a job that has a checkpoint to lose
             eventually(lambda: all(job.progress and job.progress.step > 1 for job in unfinished()[:1]), 600)
         time.sleep(chance.uniform(0, 1))
         # A third lost attempt rightly fails a job, so one that is on its last gets only faults that must cost none.
         on_last = any(job.attempt + (job.status == "queued") >= 3 for job in unfinished())
-        fault = chance.choice([*(f for f in harm.FAULTS[stack.kind] if not (on_last and f in harm.COSTLY)), None])
+        waiting = [job for job in unfinished() if job.id not in spared]
+        cancel = [None] if waiting else []
+        fault = chance.choice([*(f for f in harm.FAULTS[stack.kind] if not (on_last and f in harm.COSTLY)), *cancel])
         if fault:
             fault(stack)
-        elif waiting := unfinished():
+        else:
             cancelled.add(victim := chance.choice(waiting).id)
             stack.http.post(f"/v1/jobs/{victim}/cancel")
         tally[fault.__name__ if fault else "cancel"] += 1
-        if number % 25 == 0:
+        if number % 100 == 0:
             print(f"{stack.kind}: {number} faults so far", flush=True)
     ends = Counter()
     for job_id, name in submitted.items():
