@@ -1,5 +1,6 @@
 PYTHON ?= python$(shell cat .python-version)
 BIN := .venv/bin
+LOWEST := .venv/lowest
 
 .PHONY: demo test lint benchmark gpu soak lowest
 
@@ -27,9 +28,11 @@ soak: .venv/dev.installed
 	$(BIN)/python -m tests.faults.soak $(ARGS)
 
 lowest: .venv/dev.installed
-	$(BIN)/uv venv --quiet --clear --python $(BIN)/python .venv/lowest
-	$(BIN)/uv pip install --quiet --python .venv/lowest --resolution lowest-direct --compile-bytecode --editable ".[dev]"
-	.venv/lowest/bin/pytest -n 2
+	$(BIN)/uv venv --quiet --clear --python $(BIN)/python $(LOWEST)
+	$(BIN)/uv pip compile --quiet --python $(LOWEST) --resolution lowest-direct pyproject.toml \
+		--extra service --extra onnx --extra huggingface --extra s3 --output-file $(LOWEST)/versions.txt
+	$(BIN)/uv pip install --quiet --python $(LOWEST) --constraint $(LOWEST)/versions.txt --compile-bytecode --editable ".[dev]"
+	$(LOWEST)/bin/pytest -n 2 $(ARGS)
 
 .venv/%.installed: pyproject.toml
 	$(PYTHON) -m venv .venv
