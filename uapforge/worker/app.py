@@ -61,7 +61,10 @@ def run_worker(settings: Settings) -> None:
             lambda device: ending.enter_context(Supervisor(settings, database, device, stopping.is_set)),
         )
         for chore in reconciler.threads:
-            chore.start()
+            if chore is not reconciler.waking:
+                chore.start()
+        # Celery imports its parts on first use, and two threads that do so at once can deadlock.
+        signals.worker_ready.connect(lambda **_: reconciler.waking.start(), weak=False)
         _consume(broker, supervisors, stopping)
 
 
