@@ -65,7 +65,7 @@ def database_url(settings: Settings) -> sa.URL:
 class Database:
     """Its methods raise `OutageError` while it is down, full or busy.
 
-    Nothing outlasts a transaction, neither a setting nor a prepared statement, so PgBouncer may pool in any mode.
+    Nothing outlasts a transaction, neither a setting nor a prepared statement, so PgBouncer may pool by transaction.
     """
 
     def __init__(self, settings: Settings) -> None:

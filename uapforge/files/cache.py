@@ -11,7 +11,7 @@ import shutil
 import tempfile
 import time
 import zlib
-from collections.abc import Callable, Iterator
+from collections.abc import Callable
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -126,8 +126,13 @@ class Cache:
             if not (_is_full(error) or isinstance(error, FileNotFoundError)):  # the second, if the draft was removed
                 raise
             self._trim(0 if _is_full(error) else self.max_bytes)
-            with self._naming_the_disk():
+            try:
                 self._build(entry, build)
+            except OSError as again:
+                if not _is_full(again):
+                    raise
+                message = f"the disk of the cache, {self.root}, is too full even with the cache emptied"
+                raise DiskError(f"{message}; free some of it, or set UAPFORGE_HOME to a larger one") from again
         self._trim(self.max_bytes, keep=entry)
 
     def _build(self, entry: Path, build: Callable[[Path], object]) -> None:
@@ -143,16 +148,6 @@ class Cache:
             except OSError:
                 if not entry.is_dir():  # otherwise another process built it first
                     raise
-
-    @contextlib.contextmanager
-    def _naming_the_disk(self) -> Iterator[None]:
-        try:
-            yield
-        except OSError as error:
-            if not _is_full(error):
-                raise
-            message = f"the disk of the cache, {self.root}, is too full even with the cache emptied"
-            raise DiskError(f"{message}; free some of it, or set UAPFORGE_HOME to a larger one") from error
 
     def _trim(self, most: int, keep: Path | None = None) -> None:
         entries = []

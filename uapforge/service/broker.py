@@ -47,7 +47,7 @@ class Broker:
         # Celery reads these at any time, and before its settings. They are meant for another application.
         for name in [name for name in os.environ if name.startswith("CELERY_")]:
             del os.environ[name]
-        sql_options = {"poolclass": NullPool}  # so that no SQLite connection crosses a fork
+        sql_options = {"poolclass": NullPool}
         redis_options = {"socket_timeout": 2, "socket_connect_timeout": 2}
         self.app = Celery("uapforge", broker=_verified(url), set_as_current=False)
         self.app.conf.update(

@@ -1,7 +1,7 @@
 """Lets OpenMP's threads sleep while other processes need the cores, and spin while none does.
 
 They spin as they wait for one another. On cores of their own that is a quarter faster than sleeping. On shared cores
-each spins for a thread that is not running, and two jobs take over ten times as long as one. GNU OpenMP reads its
+each spins for a thread that is not running, and two jobs take many times as long as one. GNU OpenMP reads its
 settings only once, but it does stop spinning whenever it has more threads than cores, idle ones included. So idle
 threads are the switch. The number of threads at work stays the same, and with it every bit of the result.
 """
