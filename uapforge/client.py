@@ -1,7 +1,6 @@
 """A typed client for a uapforge server. Needs no torch."""
 
 import hashlib
-import io
 import re
 import tempfile
 import time
@@ -25,9 +24,11 @@ from uapforge.errors import (
     parsed,
 )
 from uapforge.files import archives
+from uapforge.pipelines.decision import Gate, GateSpec, ListedGate
+from uapforge.pipelines.history import History
 from uapforge.pipelines.sweeps import Sweep, SweepSpec
-from uapforge.schemas.bodies import ENDED, NAME_PATTERN, Asset, Event, Job, ListedJob, Page, Worker
-from uapforge.schemas.fields import AssetKind
+from uapforge.schemas.bodies import ENDED, Asset, Event, Job, ListedJob, Page, Worker
+from uapforge.schemas.fields import NAME_FORM, NAME_PATTERN, AssetKind
 from uapforge.schemas.results import CurvePoint, Evidence
 from uapforge.schemas.spec import JobSpec
 from uapforge.service import home
@@ -59,11 +60,12 @@ class Client:
         is_local = self.url.replace("//localhost:", "//127.0.0.1:") == local
         if not token and not (settings.token or is_local):  # the home's token goes to no other server
             raise InputError(f"set UAPFORGE_TOKEN to a token for {self.url}")
-        headers = {"Authorization": f"Bearer {(token or home.own_token(settings)).strip()}"}
+        if not re.fullmatch("[ -~]+", token := (token or home.own_token(settings)).strip()):
+            raise InputError("the token has a character that no token has, such as a curly quote; copy it again")
         secure = self.url.startswith("https")  # loading certificates takes a tenth of a second
         self._http = httpx2.Client(
             base_url=self.url,
-            headers=headers,
+            headers={"Authorization": f"Bearer {token}"},
             timeout=httpx2.Timeout(60, connect=5),
             verify=secure,
             trust_env=not is_local,
@@ -76,14 +78,8 @@ class Client:
         return Job.model_validate_json(self._get("jobs", job_id))
 
     def jobs(self, page_size: int = 100, **filters: str | list[str] | None) -> Iterator[ListedJob]:
-        """Newest first. Filters are `status`, `model`, `dataset`, `prior`, `tag` and `sweep`."""
-        query = {key: value for key, value in filters.items() if value} | {"limit": str(page_size)}
-        while True:
-            page = Page[ListedJob].model_validate_json(self._get("jobs", **query))
-            yield from page.items
-            if page.next is None:
-                return
-            query["cursor"] = page.next
+        """Newest first. Filters are `status`, `model`, `dataset`, `prior`, `tag`, `sweep`, `gate` and `search`."""
+        return self._pages(Page[ListedJob], "jobs", page_size, filters)
 
     def stream(self, job_id: str) -> Iterator[Event]:
         """Every event once, from the first to the job's end, across lost connections."""
@@ -107,10 +103,7 @@ class Client:
         while not (job := self.job(job_id)).ended:
             if on_change:
                 on_change(job)
-            waited = time.monotonic() - began
-            if timeout is not None and waited > timeout:
-                raise TimeoutError(f"job {job_id} is still {job.status} after {timeout:g} s. {job.notice or ''}")
-            time.sleep(min(2, max(0.1, waited / 100)))
+            _pause(began, timeout, f"job {job_id} is still {job.status}{f' ({job.notice})' if job.notice else ''}")
         return job
 
     def cancel(self, job_id: str) -> Job:
@@ -118,10 +111,9 @@ class Client:
 
     def perturbation(self, job_id: str) -> "Delta":
         """float32 C×H×W on the [0, 1] scale."""
-        import numpy as np  # here, as it would slow the start of every command
+        from uapforge.files import perturbations  # here, as NumPy would slow the start of every command
 
-        delta: Delta = np.load(io.BytesIO(self.download(job_id, "perturbation")))
-        return delta
+        return perturbations.decode(self.download(job_id, "perturbation"))
 
     def curve(self, job_id: str) -> list[CurvePoint]:
         return [CurvePoint(**point) for point in self._send("GET", _path("jobs", job_id, "curve")).json()]
@@ -148,6 +140,35 @@ class Client:
     def sweep_report(self, sweep_id: str) -> bytes:
         return self._get("sweeps", sweep_id, "report")
 
+    def submit_gate(self, gate: GateSpec | Mapping[str, Any], idempotency_key: str | None = None) -> Gate:
+        return Gate.model_validate_json(self._submit("/v1/gates", gate, idempotency_key))
+
+    def gate(self, gate_id: str) -> Gate:
+        return Gate.model_validate_json(self._get("gates", gate_id))
+
+    def wait_for_gate(self, gate_id: str, timeout: float | None = None) -> Gate:
+        """The gate once it has ended. Only the status `passed` is a pass."""
+        began = time.monotonic()
+        while (gate := self.gate(gate_id)).status == "running":
+            _pause(began, timeout, f"gate {gate_id} is still running")
+        return gate
+
+    def gates(self, page_size: int = 100, **filters: str | None) -> Iterator[ListedGate]:
+        """Newest first. Filters are `model` and `status`."""
+        return self._pages(Page[ListedGate], "gates", page_size, filters)
+
+    def gate_report(self, gate_id: str, format: str = "html") -> bytes:
+        return self._get("gates", gate_id, "report", format=format)
+
+    def cancel_gate(self, gate_id: str) -> Gate:
+        return Gate.model_validate_json(self._send("POST", _path("gates", gate_id, "cancel")).content)
+
+    def history(self, model: str) -> History:
+        return History.model_validate_json(self._get("history", model))
+
+    def histories(self) -> Iterator[History]:
+        return self._pages(Page[History], "history", 50, {})
+
     def add(
         self,
         kind: AssetKind,
@@ -161,7 +182,7 @@ class Client:
         `choices` say how to read a dataset that can be read in several ways: `split`, `images_from`, `labels_from`.
         """
         if name and not re.fullmatch(NAME_PATTERN, name):
-            raise InputError(f"a name has up to 100 letters, digits, dots, dashes and underscores, unlike {name!r}")
+            raise InputError(f"give {NAME_FORM}, unlike {name!r}")
         if (made := parsed(Choices, choices).made()) and kind != "dataset":
             raise InputError(f"only a dataset takes {next(iter(made))}")
         with tempfile.TemporaryDirectory() as scratch:
@@ -200,11 +221,20 @@ class Client:
         return Asset.model_validate_json(self._send("POST", path).content)
 
     def delete(self, kind: str, name: str, version: int | None = None) -> None:
-        """A `model`, `dataset` or `perturbation` by name, or one earlier `version` of it; or a `job` or `sweep`."""
+        """A `model`, `dataset` or `perturbation`, or an earlier `version` of one; or a `job`, `sweep` or `gate`."""
         self._send("DELETE", _path(f"{kind}s", name, *(() if version is None else ("versions", str(version)))))
 
     def workers(self) -> list[Worker]:
         return Page[Worker].model_validate_json(self._get("workers")).items
+
+    def _pages[Item](self, kind: type[Page[Item]], path: str, size: int, filters: Mapping[str, Any]) -> Iterator[Item]:
+        query = {key: value for key, value in filters.items() if value} | {"limit": size}
+        while True:
+            page = kind.model_validate_json(self._get(path, **query))
+            yield from page.items
+            if page.next is None:
+                return
+            query["cursor"] = page.next
 
     def _submit(self, path: str, body: BaseModel | Mapping[str, Any], key: str | None) -> bytes:
         values = body.model_dump(mode="json") if isinstance(body, BaseModel) else dict(body)
@@ -245,6 +275,14 @@ class _Chunks:
                 yield chunk
                 if self.on_sent:
                     self.on_sent(stream.tell(), self.file.stat().st_size)
+
+
+def _pause(began: float, timeout: float | None, state: str) -> None:
+    """Between two polls: longer as the wait grows."""
+    waited = time.monotonic() - began
+    if timeout is not None and waited > timeout:
+        raise TimeoutError(f"{state} after {timeout:g} s")
+    time.sleep(min(1, max(0.1, waited / 100)))
 
 
 def _one_file(kind: AssetKind, path: Path, scratch: Path) -> Path:

@@ -33,6 +33,17 @@ class ChoiceError(InputError):
         self.doubt, self.option, self.choices = doubt, option, choices
 
 
+class FieldsError(InputError):
+    """Several fields at once. `problems` are as `field_errors` gives them."""
+
+    def __init__(self, problems: list[dict[str, Any]], source: str = "") -> None:
+        super().__init__(f"{source}: " * bool(source) + describe_fields(problems))
+        self.problems, self.source = problems, source
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return FieldsError, (self.problems, self.source)
+
+
 class NotFoundError(InputError):
     """No such job or name in the caller's project."""
 
@@ -106,13 +117,14 @@ def describe_fields(errors: Iterable[Mapping[str, Any]]) -> str:
     return "\n".join(f"{path}: {message}" if path else message for path, message in paths)
 
 
-def parsed[Model: BaseModel](kind: type[Model], values: object, source: str = "") -> Model:
-    """`values` validated as `kind`, or an `InputError` that names each bad field of `source`."""
+def parsed[Model: BaseModel](kind: type[Model], values: object, source: str = "", at: str = "") -> Model:
+    """`values` validated as `kind`, or an error that names each bad field: of `source`, under the path `at`."""
     try:
         return kind.model_validate(values)
     except ValidationError as error:
-        message = describe_fields(field_errors(error.errors()))
-        raise InputError(f"{source}: {message}" if source else message) from None
+        above = at.split(".") if at else []
+        problems = [each | {"loc": above + each["loc"]} for each in field_errors(error.errors())]
+        raise FieldsError(problems, source) from None
 
 
 def sample_of(names: Iterable[object], most: int = 5) -> str:

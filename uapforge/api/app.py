@@ -8,7 +8,20 @@ from typing import get_args
 
 from fastapi import FastAPI
 
-from uapforge.api import assets, dashboard, downloads, jobs, operations, problems, sweeps, tokens, uploads
+from uapforge.api import (
+    assets,
+    dashboard,
+    downloads,
+    gates,
+    history,
+    jobs,
+    operations,
+    photos,
+    problems,
+    sweeps,
+    tokens,
+    uploads,
+)
 from uapforge.api.context import Parts
 from uapforge.schemas.fields import AssetKind
 from uapforge.service.reconciler import Repeater
@@ -17,7 +30,8 @@ from uapforge.settings import Settings
 _DESCRIPTION = """
 Fit one small perturbation δ that changes most of an image classifier's answers, and score it on held-out images.
 
-Add a dataset, submit a job, follow its events, and download δ and the report. Every route under `/v1` needs
+Add a dataset, submit a job, follow its events, and download δ and the report; or submit a gate, and poll for its
+verdict. Every route under `/v1` needs
 `Authorization: Bearer TOKEN`, and shows only that token's project.
 """
 
@@ -51,7 +65,8 @@ def create_app(settings: Settings) -> FastAPI:
         generate_unique_id_function=lambda route: route.name,
     )
     app.state.parts = parts
-    routers = [jobs.router, downloads.router, sweeps.router, *map(assets.router_for, get_args(AssetKind))]
+    routers = [jobs.router, downloads.router, photos.router, gates.router, history.router, sweeps.router]
+    routers += map(assets.router_for, get_args(AssetKind))
     for router in (*routers, tokens.router, operations.router):
         app.include_router(router, responses=problems.problems(401, 503))
     app.include_router(operations.public)

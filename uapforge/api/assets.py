@@ -13,15 +13,15 @@ from uapforge.api.problems import problems
 from uapforge.datasets.choices import Choices
 from uapforge.db import assets
 from uapforge.errors import ConflictError, LostFileError, NotFoundError, OutageError
-from uapforge.schemas.bodies import Asset, Name, Page
-from uapforge.schemas.fields import AssetKind
+from uapforge.schemas.bodies import Asset, Page
+from uapforge.schemas.fields import AssetKind, Name
 
 _FORMS: dict[AssetKind, str] = {
-    "model": "a zip or tar of a model folder",
+    "model": "a zip or tar of a model folder, or of a checkpoint or ONNX file with a `conversion.json`",
     "dataset": "a zip or tar of images, an .npz, a Parquet file, or a CIFAR-10 binary batch",
     "perturbation": "an .npy or safetensors file",
 }
-_RAW_BODY = {
+RAW_BODY = {
     "required": True,
     "content": {"application/octet-stream": {"schema": {"type": "string", "format": "binary"}}},
 }
@@ -46,7 +46,7 @@ def router_for(kind: AssetKind) -> APIRouter:
         description=f"The body is {_FORMS[kind]}. A used name gets a new version, which changes no submitted job.",
         status_code=201,
         responses=problems(403, 408, 413),
-        openapi_extra={"requestBody": _RAW_BODY},
+        openapi_extra={"requestBody": RAW_BODY},
         max_body_size=2**62,  # `receive` applies the operator's limit, with a message
     )
     async def add(

@@ -2,20 +2,22 @@
 
 import secrets
 from collections.abc import AsyncIterator, Awaitable, Callable
-from typing import Annotated, get_args
+from typing import Annotated, Any, get_args
 
 from anyio import BrokenWorkerProcess, CapacityLimiter, to_process
 from fastapi import Depends, Header, HTTPException, Path, Request, params
 from fastapi.concurrency import run_in_threadpool
 from fastapi.security import HTTPAuthorizationCredentials, HTTPBearer
+from pydantic import StringConstraints
 
 from uapforge.api import rendering
 from uapforge.api.feed import Feed
 from uapforge.api.queues import QueueName, make_queues
-from uapforge.db import projects
+from uapforge.db import ids, projects
 from uapforge.db.database import Database
 from uapforge.errors import OutageError
 from uapforge.schemas.bodies import Caller, Role
+from uapforge.schemas.fields import described_as
 from uapforge.service.broker import Broker
 from uapforge.service.file_store import FileStore
 from uapforge.service.reconciler import Reconciler
@@ -30,7 +32,7 @@ class Parts:
         self.database, self.file_store = Database(settings), FileStore(settings)
         self.reconciler = Reconciler(settings, self.database, Broker(settings))
         self.feed, self.queues = Feed(self.database), make_queues()
-        self._renderers = CapacityLimiter(self.queues["reports"].slots)
+        self._children = CapacityLimiter(self.queues["reports"].slots + self.queues["photos"].slots)
 
     def caller_of(self, token: str) -> Caller | None:
         with self.database.reading() as connection:
@@ -40,12 +42,16 @@ class Parts:
         """One of `rendering`'s, in its turn."""
         where = self.settings.home, self.settings.database_url
         async with self.queues["reports"].turn(project):
-            try:
-                return await to_process.run_sync(
-                    rendering.run, *where, page, project, *arguments, limiter=self._renderers
-                )
-            except BrokenWorkerProcess as error:
-                raise OutageError("the process that draws reports has died; try again") from error
+            return str(await self.in_process("uapforge.api.rendering:run", *where, page, project, *arguments))
+
+    async def in_process(self, function: str, *arguments: object) -> Any:
+        """In a child that stays warm. The function is named, so that this process need not import it."""
+        try:
+            return await to_process.run_sync(
+                rendering.call, function, *arguments, cancellable=True, limiter=self._children
+            )
+        except BrokenWorkerProcess as error:
+            raise OutageError("the server's process for this request has died; try again") from error
 
 
 async def _parts(request: Request) -> Parts:
@@ -100,9 +106,29 @@ Reader = Annotated[Caller, Depends(_needing("read"))]
 Submitter = Annotated[Caller, Depends(_needing("submit"))]
 Admin = Annotated[Caller, Depends(_needing("admin"))]
 
-_PLAIN = r"^[ -~]{1,200}$"
-Id = Annotated[str, Path(pattern=_PLAIN)]
+_Plain = Annotated[str, StringConstraints(pattern="^[ -~]{1,200}$"), described_as("up to 200 ASCII characters")]
+Id = Annotated[_Plain, Path()]
 IdempotencyKey = Annotated[
-    str | None,
-    Header(pattern=_PLAIN, description="A repeat of a request with this key gives the first one's answer."),
+    _Plain | None, Header(description="A repeat of a request with this key gives the first one's answer.")
 ]
+
+
+def _id_of(kind: ids.Kind) -> params.Depends:
+    def look_up(database: Database, project: str, short: str) -> str:
+        with database.reading() as connection:
+            return ids.in_full(connection, project, kind, short)
+
+    in_path = Path(alias=f"{kind}_id", description="Its id, or the first eight characters of that.")
+
+    async def in_full(given: Annotated[_Plain, in_path], service: Service, caller: _Authenticated) -> str:
+        if not ids.is_short(given):
+            return given
+        async with service.queues["ids"].turn(caller.project):
+            return await run_in_threadpool(look_up, service.database, caller.project, given)
+
+    return params.Depends(in_full)
+
+
+JobId = Annotated[str, _id_of("job")]
+SweepId = Annotated[str, _id_of("sweep")]
+GateId = Annotated[str, _id_of("gate")]

@@ -6,12 +6,12 @@ from fastapi import APIRouter, Query, Response
 from pydantic import TypeAdapter
 
 from uapforge.api import rendering
-from uapforge.api.context import DOWNLOADS, Id, Reader, Service
+from uapforge.api.context import DOWNLOADS, JobId, Reader, Service
 from uapforge.api.problems import problems
 from uapforge.db import artifacts, jobs
 from uapforge.errors import ConflictError
 from uapforge.files import origins, perturbations
-from uapforge.report import plots
+from uapforge.report import charts
 from uapforge.schemas.fields import Text
 from uapforge.schemas.patch import Patch
 from uapforge.schemas.results import CurvePoint, Evidence, Origin, curve_csv
@@ -45,7 +45,7 @@ def file_response(content: str | bytes, format: str) -> Response:
     dependencies=DOWNLOADS,
 )
 def download_perturbation(
-    job_id: Id, service: Service, caller: Reader, format: perturbations.Format = "npy", partial: bool = False
+    job_id: JobId, service: Service, caller: Reader, format: perturbations.Format = "npy", partial: bool = False
 ) -> Response:
     """δ as float32 C×H×W on the [0, 1] scale, added before normalisation; `png` stretches it for viewing.
 
@@ -68,12 +68,12 @@ def download_perturbation(
     else:
         content = perturbations.encode(delta) if format == "npy" else origins.as_safetensors(delta, origin)
     response = file_response(content, format)
-    response.headers["Content-Disposition"] = f'attachment; filename="perturbation.{format}"'
+    response.headers["Content-Disposition"] = f'attachment; filename="{job_id[:8]}-perturbation.{format}"'
     return response
 
 
 @router.get("/jobs/{job_id}/origin", responses=problems(409), dependencies=DOWNLOADS)
-def download_origin(job_id: Id, service: Service, caller: Reader) -> Origin:
+def download_origin(job_id: JobId, service: Service, caller: Reader) -> Origin:
     """Where the job's δ came from. Saved as `origin.json` beside δ's .npy, it is read with it."""
     with service.database.reading() as connection:
         origin, delta = artifacts.origin(connection, job_id), jobs.delta(connection, caller.project, job_id)
@@ -83,7 +83,9 @@ def download_origin(job_id: Id, service: Service, caller: Reader) -> Origin:
 
 
 @router.get("/jobs/{job_id}/curve", response_model=list[CurvePoint], responses=sends("csv"), dependencies=DOWNLOADS)
-def download_curve(job_id: Id, service: Service, caller: Reader, format: Literal["json", "csv"] = "json") -> Response:
+def download_curve(
+    job_id: JobId, service: Service, caller: Reader, format: Literal["json", "csv"] = "json"
+) -> Response:
     """Loss and fooling rate against steps, passes and seconds, as far as the job has come."""
     with service.database.reading() as connection:
         jobs.row_of(connection, caller.project, job_id)
@@ -93,19 +95,20 @@ def download_curve(job_id: Id, service: Service, caller: Reader, format: Literal
     )
 
 
-@router.get("/curves", response_class=Response, responses=sends("svg"))
+@router.get("/curves", response_class=Response, responses=sends("svg", "json"))
 async def plot_curves(
     job: Annotated[list[Text], Query(min_length=1, max_length=10)],
     service: Service,
     caller: Reader,
-    against: plots.Axis = "passes",
+    against: charts.Axis = "passes",
+    format: Literal["svg", "json"] = "svg",
 ) -> Response:
-    """Several jobs' curves laid over each other."""
-    return file_response(await service.render(rendering.curves, caller.project, job, against), "svg")
+    """Several jobs' curves laid over each other, each labelled by what sets its job apart."""
+    return file_response(await service.render(rendering.curves, caller.project, job, against, format), format)
 
 
 @router.get("/jobs/{job_id}/evidence", response_model=Evidence, responses=problems(409), dependencies=DOWNLOADS)
-def download_evidence(job_id: Id, service: Service, caller: Reader) -> Response:
+def download_evidence(job_id: JobId, service: Service, caller: Reader) -> Response:
     """What happened to each scored image, for paired tests, and a few before/after pictures."""
     with service.database.reading() as connection:
         return file_response(jobs.artifact(connection, caller.project, job_id, "evidence"), "json")
@@ -113,7 +116,7 @@ def download_evidence(job_id: Id, service: Service, caller: Reader) -> Response:
 
 @router.get("/jobs/{job_id}/report", response_class=Response, responses=sends("html", "md", "junit") | problems(409))
 async def download_report(
-    job_id: Id, service: Service, caller: Reader, format: Literal["html", "md", "junit"] = "html"
+    job_id: JobId, service: Service, caller: Reader, format: Literal["html", "md", "junit"] = "html"
 ) -> Response:
     """One self-contained page, or a summary for a pull request or a CI system. `junit` also reports a failed job."""
     return file_response(await service.render(rendering.job_report, caller.project, job_id, format), format)

@@ -1,15 +1,17 @@
 """Submitting, following, cancelling and deleting jobs."""
 
 import logging
-from typing import Annotated
+from typing import Annotated, Any
 
 from fastapi import APIRouter, Body, Header, Query, Request, Response
 from fastapi.sse import EventSourceResponse
 
-from uapforge.api.context import POLLS, WRITES, Admin, Id, IdempotencyKey, Reader, Service, Submitter
+from uapforge.api.context import DOWNLOADS, POLLS, WRITES, Admin, IdempotencyKey, JobId, Reader, Service, Submitter
 from uapforge.api.problems import problems
-from uapforge.db import jobs, queue, submissions
-from uapforge.errors import ConflictError
+from uapforge.db import ids, jobs, queue, submissions
+from uapforge.errors import ConflictError, parsed, printable
+from uapforge.pipelines.policy import Policy
+from uapforge.pipelines.suggestion import suggested_policy
 from uapforge.schemas.bodies import Job, ListedJob, Page, Status
 from uapforge.schemas.fields import Reference, Text
 from uapforge.schemas.options import PriorName
@@ -38,6 +40,9 @@ class Filters(Record):
     tag: list[Reference] = []
     """A word, or `key=value`. A job must have all that are given."""
     sweep: Text | None = None
+    gate: Text | None = None
+    search: Annotated[str, Query(max_length=500)] = ""
+    """Words that a job must have, in any case: within its model, dataset, prior or tags, or as its id's start."""
     cursor: Annotated[int, Query(ge=0, lt=2**62)] | None = None
     """The `next` of the page before."""
     limit: Annotated[int, Query(ge=1, le=500)] = 20
@@ -66,17 +71,33 @@ def list_jobs(filters: Annotated[Filters, Query()], service: Service, caller: Re
     """Newest first, each with the headline figures of its result."""
     found_by = [f"tag:{tag}" for tag in filters.tag[:32]]
     found_by += [f"{key}:{value}" for key in ("model", "dataset", "prior") if (value := getattr(filters, key))]
+    words = [*map(printable, filters.search.split()[:16])]
     with service.database.reading() as connection:
-        return jobs.page(
-            connection, caller.project, found_by, filters.status, filters.sweep, filters.cursor, filters.limit
-        )
+        equal: dict[str, str | None] = {"status": filters.status}
+        equal["sweep_id"] = filters.sweep and ids.in_full(connection, caller.project, "sweep", filters.sweep)
+        equal["gate_id"] = filters.gate and ids.in_full(connection, caller.project, "gate", filters.gate)
+        return jobs.page(connection, caller.project, found_by, words, equal, filters.cursor, filters.limit)
 
 
 @router.get("/{job_id}", responses=problems(404), dependencies=POLLS)
-def show_job(job_id: Id, service: Service, caller: Reader) -> Job:
+def show_job(job_id: JobId, service: Service, caller: Reader) -> Job:
     """Its status and progress, and its result or error once it has ended."""
     with service.database.reading() as connection:
         return jobs.get(connection, caller.project, job_id)
+
+
+@router.get("/{job_id}/spec", responses=problems(404), dependencies=DOWNLOADS)
+def show_shortest_spec(job_id: JobId, service: Service, caller: Reader) -> dict[str, Any]:
+    """Its spec without the defaults, to change and submit again."""
+    with service.database.reading() as connection:
+        return parsed(JobSpec, jobs.row_of(connection, caller.project, job_id).spec).shortest()
+
+
+@router.get("/{job_id}/policy", responses=problems(404, 409), dependencies=DOWNLOADS)
+def suggest_policy(job_id: JobId, service: Service, caller: Reader) -> Policy:
+    """A gate's policy for this job's threat, with limits suggested from its result."""
+    with service.database.reading() as connection:
+        return suggested_policy([jobs.run_of(connection, caller.project, job_id).result])
 
 
 _STREAM = 'id: 2\nevent: running\ndata: {"status":"running","progress":null,"points":[],"message":null}\n\n'
@@ -89,7 +110,7 @@ _STREAM = 'id: 2\nevent: running\ndata: {"status":"running","progress":null,"poi
     dependencies=POLLS,
 )
 def follow_job(
-    job_id: Id, request: Request, service: Service, caller: Reader, last_event_id: Annotated[int, Header(ge=0)] = 0
+    job_id: JobId, request: Request, service: Service, caller: Reader, last_event_id: Annotated[int, Header(ge=0)] = 0
 ) -> Response:
     """Server-Sent Events from the first, or after `Last-Event-ID`. Ends with the job, or with the token."""
     with service.database.reading() as connection:
@@ -99,7 +120,7 @@ def follow_job(
 
 
 @router.post("/{job_id}/cancel", responses=problems(403, 404, 409), dependencies=WRITES)
-def cancel_job(job_id: Id, service: Service, caller: Submitter) -> Job:
+def cancel_job(job_id: JobId, service: Service, caller: Submitter) -> Job:
     """The job keeps its curve and its latest δ, unscored. Cancelling twice is no error."""
     with service.database.writing() as connection:
         jobs.row_of(connection, caller.project, job_id)
@@ -111,7 +132,7 @@ def cancel_job(job_id: Id, service: Service, caller: Submitter) -> Job:
 
 
 @router.delete("/{job_id}", status_code=204, responses=problems(403, 404, 409), dependencies=WRITES)
-def delete_job(job_id: Id, service: Service, caller: Admin) -> None:
+def delete_job(job_id: JobId, service: Service, caller: Admin) -> None:
     """Remove an ended job with its δ, curve and result."""
     with service.database.writing() as connection:
         jobs.delete(connection, caller.project, job_id)

@@ -13,6 +13,7 @@ from uapforge import outages
 from uapforge.errors import (
     ChoiceError,
     ConflictError,
+    FieldsError,
     InputError,
     LimitError,
     NotFoundError,
@@ -64,6 +65,8 @@ async def _refused(request: Request, error: Exception) -> JSONResponse:
     if isinstance(error, ChoiceError):
         problem = {"loc": ["query", error.option], "msg": message, "type": "choice_needed", "choices": error.choices}
         return JSONResponse({"detail": [problem]}, 422)
+    if isinstance(error, FieldsError):
+        return JSONResponse({"detail": [each | {"loc": ["body", *each["loc"]]} for each in error.problems]}, 422)
     if type(error) is InputError:
         location = ["body", *(error.field.split(".") if error.field else ())]
         return JSONResponse({"detail": [{"loc": location, "msg": message, "type": "value_error"}]}, 422)

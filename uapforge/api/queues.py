@@ -8,7 +8,9 @@ from typing import Literal
 
 from uapforge.errors import BusyError
 
-QueueName = Literal["tokens", "polls", "writes", "downloads", "reports", "files", "small checks", "large checks"]
+QueueName = Literal[
+    "tokens", "ids", "polls", "writes", "downloads", "reports", "photos", "files", "small checks", "large checks"
+]
 
 
 @dataclass
@@ -52,10 +54,12 @@ def make_queues() -> dict[QueueName, FairQueue]:
     """Together they take fewer than AnyIO's 40 threads, so none can starve another."""
     return {
         "tokens": FairQueue(4, 1),  # by token, as its project is what is looked up
+        "ids": FairQueue(2, 1),  # short ones are looked up while a request holds its turn in another queue
         "polls": FairQueue(6, 2),
         "writes": FairQueue(4, 1),  # a project's writes wait for its lock anyway
         "downloads": FairQueue(3, 1),
         "reports": FairQueue(3, 1, longest=500, seconds=50),
+        "photos": FairQueue(2, 1, longest=10, seconds=60),
         "files": FairQueue(4, 2, seconds=50),  # all that waits for the file store
         "small checks": FairQueue(3, 2, longest=200, seconds=1800),
         "large checks": FairQueue(2, 1, longest=20, seconds=1800),

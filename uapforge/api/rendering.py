@@ -1,37 +1,42 @@
 """Charts and reports, from the database to their text, in processes of their own: they would hold the API's GIL."""
 
-import functools
+import pkgutil
 from collections.abc import Callable
 from pathlib import Path
 from typing import Any, Literal
 
 from sqlalchemy import Connection
 
-from uapforge.db import jobs, sweeps
-from uapforge.db.database import Database
+from uapforge.db import gates, ids, jobs, sweeps
+from uapforge.db.database import database_at
 from uapforge.errors import ConflictError
-from uapforge.report import pages, plots, summaries
+from uapforge.report import charts, pages, plots, summaries, texts
+from uapforge.report.gates import markdown
 from uapforge.schemas.hardening import HardeningResult
 from uapforge.schemas.results import Evidence, Outcome
-from uapforge.settings import Settings
 
 
-@functools.cache
-def _database(home: Path, url: str | None) -> Database:
-    return Database(Settings(home=home, database_url=url))
+def call(function: str, *arguments: Any) -> Any:
+    return pkgutil.resolve_name(function)(*arguments)
 
 
 def run(home: Path, url: str | None, render: Callable[..., str], *arguments: Any) -> str:
-    with _database(home, url).reading() as connection:
+    with database_at(home, url).reading() as connection:
         return render(connection, *arguments)
 
 
-def curves(connection: Connection, project: str, job_ids: list[str], against: plots.Axis) -> str:
-    specs = {job_id: jobs.row_of(connection, project, job_id).spec for job_id in job_ids}
-    named = {
-        f"{each[:8]} {s['model']}, {s['prior']['type']}": jobs.curve(connection, each) for each, s in specs.items()
-    }
-    return plots.curves(named, against)
+def curves(connection: Connection, project: str, given: list[str], against: charts.Axis, format: str) -> str:
+    job_ids = dict.fromkeys(ids.in_full(connection, project, "job", each) for each in given)
+    labels = charts.labels_of({each: jobs.row_of(connection, project, each).spec for each in job_ids})
+    chart = charts.of_curves({label: jobs.curve(connection, each) for each, label in labels.items()}, against)
+    return plots.svg_of(chart) if format == "svg" else chart.model_dump_json()
+
+
+def gate_report(connection: Connection, project: str, gate_id: str, format: Literal["html", "md", "junit"]) -> str:
+    decision = gates.decision(connection, project, gate_id)
+    if format == "junit":
+        return texts.junit(decision.model, decision.checks)
+    return pages.gate_page(decision) if format == "html" else markdown(decision)
 
 
 def job_report(connection: Connection, project: str, job_id: str, format: Literal["html", "md", "junit"]) -> str:

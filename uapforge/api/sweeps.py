@@ -5,7 +5,7 @@ from typing import Annotated
 from fastapi import APIRouter, Body, Query, Response
 
 from uapforge.api import rendering
-from uapforge.api.context import DOWNLOADS, WRITES, Admin, Id, IdempotencyKey, Reader, Service, Submitter
+from uapforge.api.context import DOWNLOADS, WRITES, Admin, IdempotencyKey, Reader, Service, Submitter, SweepId
 from uapforge.api.downloads import file_response, sends
 from uapforge.api.problems import problems
 from uapforge.db import submissions, sweeps
@@ -56,20 +56,20 @@ def list_sweeps(
 
 
 @router.get("/{sweep_id}", responses=problems(404), dependencies=DOWNLOADS)
-def show_sweep(sweep_id: Id, service: Service, caller: Reader) -> Sweep:
+def show_sweep(sweep_id: SweepId, service: Service, caller: Reader) -> Sweep:
     """Mean and spread of each cell, from the jobs that have succeeded so far."""
     with service.database.reading() as connection:
         return sweeps.get(connection, caller.project, sweep_id)
 
 
 @router.get("/{sweep_id}/report", response_class=Response, responses=sends("html") | problems(404))
-async def download_sweep_report(sweep_id: Id, service: Service, caller: Reader) -> Response:
+async def download_sweep_report(sweep_id: SweepId, service: Service, caller: Reader) -> Response:
     """One self-contained page."""
     return file_response(await service.render(rendering.sweep_report, caller.project, sweep_id), "html")
 
 
 @router.post("/{sweep_id}/cancel", responses=problems(403, 404), dependencies=WRITES)
-def cancel_sweep(sweep_id: Id, service: Service, caller: Submitter) -> Sweep:
+def cancel_sweep(sweep_id: SweepId, service: Service, caller: Submitter) -> Sweep:
     """Cancel its unfinished jobs."""
     with service.database.writing() as connection:
         sweeps.cancel(connection, caller.project, sweep_id)
@@ -77,7 +77,7 @@ def cancel_sweep(sweep_id: Id, service: Service, caller: Submitter) -> Sweep:
 
 
 @router.delete("/{sweep_id}", status_code=204, responses=problems(403, 404, 409), dependencies=WRITES)
-def delete_sweep(sweep_id: Id, service: Service, caller: Admin) -> None:
+def delete_sweep(sweep_id: SweepId, service: Service, caller: Admin) -> None:
     """Remove an ended sweep with its jobs."""
     with service.database.writing() as connection:
         sweeps.delete(connection, caller.project, sweep_id)

@@ -2,11 +2,12 @@
 
 import io
 import sys
+from typing import Annotated
 
 import typer
 from pydantic import ValidationError
 
-from uapforge.cli import assets, hardening, jobs, pipelines, runs, servers, tokens
+from uapforge.cli import assets, gates, hardening, history, jobs, runs, servers, sweeps, tokens
 from uapforge.errors import InputError, UapforgeError, describe_fields, field_errors
 
 app = typer.Typer(
@@ -16,15 +17,32 @@ app = typer.Typer(
     pretty_exceptions_enable=False,
     rich_markup_mode=None,
 )
-for command in (servers.demo, runs.run, runs.evaluate, runs.apply, pipelines.sweep, pipelines.gate, hardening.harden):
+for command in (servers.demo, runs.run, runs.evaluate, runs.apply, sweeps.sweep, hardening.harden):
     app.command()(command)
 for server in (servers.serve, servers.api, servers.worker, servers.backup):
     app.command()(server)
+assets.models.command()(history.history)
+app.add_typer(gates.app, name="gate")
 app.add_typer(jobs.app, name="jobs")
 app.add_typer(assets.models, name="models")
 app.add_typer(assets.datasets, name="datasets")
 app.add_typer(assets.perturbations, name="perturbations")
 app.add_typer(tokens.app, name="token")
+
+
+def _print_version(asked: bool) -> None:
+    if asked:
+        from importlib.metadata import version
+
+        print(f"uapforge {version('uapforge')}")
+        raise typer.Exit
+
+
+@app.callback()
+def _common_options(
+    _: Annotated[bool, typer.Option("--version", help="Print the version.", callback=_print_version)] = False,
+) -> None:
+    pass
 
 
 def main() -> None:

@@ -1,6 +1,5 @@
 """`models …`, `datasets …` and `perturbations …`."""
 
-import json
 import tempfile
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated
@@ -150,15 +149,24 @@ def _upload(kind: "AssetKind", name: str, path: Path, url: str | None, as_json: 
     _print(Remote(options.connect(url)).upload(kind, name, path, **choices), as_json)
 
 
+def _written(key: str, value: object) -> str:
+    from uapforge.schemas.fields import shown_xi
+
+    if isinstance(value, list):
+        return (" and " if key == "fitted_on" else "×").join(map(str, value))
+    return shown_xi(value) if isinstance(value, float) else str(value)
+
+
 def _print(found: "Asset | list[Asset]", as_json: bool) -> None:
     def row(asset: "Asset") -> tuple[object, ...]:
         told_apart = ("skipped", "unused", "files", "unconfirmed")
         shown = {key: value for key, value in asset.summary.items() if value and key not in told_apart}
-        contents = ", ".join(f"{key} {json.dumps(value, ensure_ascii=False)}" for key, value in shown.items())
+        contents = ", ".join(f"{key} {_written(key, value)}" for key, value in shown.items())
         files = [f"{sha256[:12]} ({name})" for name, sha256 in asset.summary.get("files", {}).items()]
-        return asset.name, asset.version, ", ".join(files) or asset.sha256[:12], f"{asset.size / 1e6:,.1f} MB", contents
+        hashes, size = ", ".join(files) or asset.sha256[:12], f"{asset.size / 1e6:,.1f} MB"
+        return asset.name, asset.version, display.date(asset.created_at), hashes, size, contents
 
     if as_json:
         return display.print_json(found)
     rows = map(row, found if isinstance(found, list) else [found])
-    return display.print_table([("NAME", "VERSION", "SHA-256", "SIZE", "CONTENTS"), *rows])
+    return display.print_table([("NAME", "VERSION", "DATE", "SHA-256", "SIZE", "CONTENTS"), *rows])

@@ -1,6 +1,5 @@
 """The options of `models add` and `models convert`, and the model folder that they make of a file."""
 
-import re
 import shutil
 import tempfile
 from pathlib import Path
@@ -9,7 +8,7 @@ from typing import Annotated, Any
 from typer import Option
 
 from uapforge.cli import display
-from uapforge.errors import InputError, sample_of
+from uapforge.errors import InputError, parsed, sample_of
 
 Arch = Annotated[
     str | None, Option(help="For a checkpoint: resnet18, torchvision/vgg16, cifar_resnet20, my_file.py:Net and so on.")
@@ -31,7 +30,6 @@ TransformInput = Annotated[
 ]
 
 SUFFIXES = (".pth", ".pt", ".ckpt", ".bin", ".safetensors", ".onnx")
-_FOR_CHECKPOINTS = ("arch", "weights", "transform_input")
 
 
 def stated(parameters: dict[str, Any]) -> dict[str, Any]:
@@ -42,37 +40,13 @@ def stated(parameters: dict[str, Any]) -> dict[str, Any]:
 
 def convert(file: Path, folder: Path, options: dict[str, Any]) -> None:
     """Nothing is written unless the whole folder is."""
-    from uapforge.schemas.model_config import Description
+    from uapforge.core.models import conversion
+    from uapforge.schemas.model_config import Conversion
 
-    sides = _numbers(options, "input_size")
-    preprocessing = {key: options.get(key) for key in ("crop_pct", "interpolation", "pixel_range")} | {
-        "mean": _numbers(options, "mean"),
-        "std": _numbers(options, "std"),
-        "input_size": sides * 2 if sides and len(sides) == 1 else sides,
-        "channel_order": options.get("channel_order", "").lower() or None,
-    }
-    given = Description(
-        {key: value for key, value in preprocessing.items() if value is not None},
-        _class_names(Path(options["classes"])) if "classes" in options else (),
-        task=options.get("task"),
-        output=options.get("output"),
-        weights=options.get("weights"),
-        model_args={"transform_input": options["transform_input"]} if "transform_input" in options else {},
-    )
+    classes = {"classes": _class_names(Path(options["classes"]))} if "classes" in options else {}
     with tempfile.TemporaryDirectory() as draft:
-        if file.suffix.lower() == ".onnx":
-            from uapforge.files import onnx_files
-
-            if idle := [option.replace("_", "-") for option in _FOR_CHECKPOINTS if option in options]:
-                raise InputError(f"an ONNX file holds its own network and weights; leave --{idle[0]} out")
-            onnx_files.convert(file, Path(draft), given)
-        elif "arch" in options:
-            from uapforge.core.models import checkpoint
-
-            if left_out := checkpoint.convert(file, Path(draft), options["arch"], given):
-                display.note(f"left out, as no part of the network: {sample_of(left_out, 10)}")
-        else:
-            raise InputError("a checkpoint does not record its architecture; give --arch")
+        if left_out := conversion.convert(file, Path(draft), parsed(Conversion, options | classes)):
+            display.note(f"left out, as no part of the network: {sample_of(left_out, 10)}")
         folder.mkdir(parents=True, exist_ok=True)
         for made in Path(draft).iterdir():
             if made.is_dir():
@@ -81,21 +55,11 @@ def convert(file: Path, folder: Path, options: dict[str, Any]) -> None:
                 shutil.copy(made, folder)
 
 
-def _class_names(file: Path) -> list[str]:
+def _class_names(file: Path) -> str:
     try:
-        names = [line.strip() for line in file.read_text("utf-8-sig").splitlines() if line.strip()]
+        names = file.read_text("utf-8-sig")
     except UnicodeDecodeError:
         raise InputError(f"{file} is not UTF-8; save it as that") from None
-    if not names:
+    if not names.strip():
         raise InputError(f"{file} names no classes")
     return names
-
-
-def _numbers(options: dict[str, Any], option: str) -> list[Any] | None:
-    from uapforge.schemas.fields import fraction
-
-    text = options.get(option)
-    try:
-        return [fraction(part) for part in re.split(r"[\s,x×]+", text.strip("[]() "))] if text else None
-    except ValueError:
-        raise InputError(f"--{option.replace('_', '-')} takes numbers between commas, not {text!r}") from None

@@ -3,6 +3,7 @@
 import contextlib
 import sys
 from collections.abc import Callable, Iterator, Sequence
+from datetime import datetime
 from typing import TYPE_CHECKING, Any
 
 from uapforge.errors import printable
@@ -28,6 +29,11 @@ def print_table(rows: Sequence[Sequence[object]]) -> None:
         print("  ".join(cell.ljust(width) for cell, width in zip(row, widths, strict=True)).rstrip())
 
 
+def date(moment: datetime | None) -> str:
+    """In this machine's time zone."""
+    return f"{moment.astimezone():%Y-%m-%d %H:%M}" if moment else "–"
+
+
 def note(message: str) -> None:
     print(printable(message), file=sys.stderr, flush=True)
 
@@ -44,7 +50,7 @@ def note_what_is_left(asset: "Asset") -> None:
 
 def describe(progress: "Progress") -> str:
     if progress.phase in ("preflight", "scoring") or progress.fooling_rate is None:
-        return progress.phase
+        return progress.phase + f": {progress.seconds:.0f} s since the start" * (progress.seconds >= 5)
     left = "" if progress.eta_seconds is None else f", {progress.eta_seconds:.0f} s left"
     return f"{progress.phase}: {progress.fooling_rate:.0%} of the latest batches fooled{left}"
 

@@ -8,7 +8,7 @@ from typer import Argument, Exit, Option, Typer
 from uapforge.cli import display, options, output_folder
 
 if TYPE_CHECKING:
-    from uapforge.schemas.bodies import Job
+    from uapforge.schemas.bodies import Job, ListedJob
 
 app = Typer(help="List, follow, cancel and download a server's jobs.", no_args_is_help=True)
 _Id = Annotated[str, Argument(help="The job's id.")]
@@ -20,6 +20,7 @@ def list_jobs(
     model: Annotated[str | None, Option(help="Only jobs on this model.")] = None,
     dataset: Annotated[str | None, Option(help="Only jobs on this dataset.")] = None,
     tag: Annotated[list[str] | None, Option(help="Only jobs with this tag.")] = None,
+    search: Annotated[str | None, Option(help="Parts of names, tags or an id, in any letter case.")] = None,
     limit: Annotated[int, Option(min=1, help="How many to list.")] = 20,
     url: options.Url = None,
     as_json: options.Json = False,
@@ -27,21 +28,18 @@ def list_jobs(
     """List jobs, newest first."""
     from uapforge.report import texts
 
-    found = options.connect(url).jobs(min(limit, 500), status=status, model=model, dataset=dataset, tag=tag)
+    found = options.connect(url).jobs(
+        min(limit, 500), status=status, model=model, dataset=dataset, tag=tag, search=search
+    )
     jobs = list(itertools.islice(found, limit))
     if as_json:
         return display.print_json(jobs)
-    rows = [
-        (
-            job.id,
-            job.status,
-            job.spec["model"],
-            job.spec["dataset"],
-            texts.listed_rate(job),
-        )
-        for job in jobs
-    ]
-    return display.print_table([("ID", "STATUS", "MODEL", "DATASET", "FOOLED"), *rows])
+    rows = [(*_named(job), texts.listed_rate(job)) for job in jobs]
+    return display.print_table([("ID", "DATE", "STATUS", "MODEL", "DATASET", "THREAT", "FOOLED"), *rows])
+
+
+def _named(job: "Job | ListedJob") -> tuple[str, ...]:
+    return job.id, display.date(job.created_at), job.status, job.spec["model"], job.spec["dataset"] or "–", job.threat
 
 
 @app.command()
@@ -100,4 +98,4 @@ def _print(job: "Job", as_json: bool) -> None:
     detail = job.error.message if job.error else job.notice
     if job.status == "running" and job.progress:
         detail = f"{job.progress.fraction:.0%}, {display.describe(job.progress)}"
-    return display.print_table([(job.id, job.status, detail or "")])
+    return display.print_table([(*_named(job), detail or "")])

@@ -5,7 +5,7 @@ from collections.abc import Callable
 from pathlib import Path
 
 from uapforge.cli import display
-from uapforge.cli.output_folder import DELTA, MODEL, ORIGIN, PATCH
+from uapforge.cli.output_folder import DELTA, MODEL, ORIGIN, PATCH, clear_gate_runs
 from uapforge.cli.runner import Runner
 from uapforge.core.callbacks import ProgressCallbacks
 from uapforge.core.inputs import Inputs
@@ -15,6 +15,7 @@ from uapforge.files.perturbations import Delta
 from uapforge.local.jobs import harden_local, run_local
 from uapforge.pipelines import sweeps
 from uapforge.pipelines.checks import Run
+from uapforge.pipelines.decision import Decision, GateSpec, run_gate
 from uapforge.report import pages
 from uapforge.schemas.bodies import Headline, Progress
 from uapforge.schemas.hardening import HardeningResult
@@ -59,6 +60,17 @@ class Local(Runner):
         (out / "curve.csv").write_text(curve_csv(outcome.curve), "utf-8")
         (out / "report.html").write_text(pages.hardening_page(outcome.result, outcome.curve), "utf-8")
         return outcome.result
+
+    def gate(self, request: GateSpec, out: Path, key: str | None) -> Decision:
+        def attack(spec: JobSpec, name: str) -> Run:
+            display.note(f"Attacking {spec.model}: {name}")
+            return self.run(spec, out / name)
+
+        earlier = [self.earlier(job) for job in request.baseline_jobs]
+        clear_gate_runs(out)
+        decision = run_gate(request, earlier, attack)
+        (out / "gate.html").write_text(pages.gate_page(decision), "utf-8")
+        return decision
 
     def sweep(self, sweep: sweeps.SweepSpec) -> tuple[sweeps.Sweep, bytes]:
         numbers = itertools.count(1)

@@ -2,12 +2,14 @@
 
 import atexit
 import gc
+import importlib.util
+import sys
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated, Any
 
 from typer import Option
 
-from uapforge.errors import InputError, parsed
+from uapforge.errors import InputError, UapforgeError, parsed
 
 if TYPE_CHECKING:
     from uapforge.cli.runner import Runner
@@ -34,7 +36,8 @@ _MOST_FILE_BYTES = 2**20
 
 
 def connect(url: str | None) -> "Client":
-    atexit.register(gc.freeze)  # or much of a short command's time goes to collecting garbage on the way out
+    if "torch" not in sys.modules:  # whose extensions would report their objects as leaked
+        atexit.register(gc.freeze)  # or much of a short command's time goes to collecting garbage on the way out
     from uapforge.client import Client
 
     return Client(url)
@@ -45,6 +48,11 @@ def runner_for(url: str | None) -> "Runner":
         from uapforge.cli.remote_runner import Remote
 
         return Remote(connect(url))
+    if not importlib.util.find_spec("torch"):
+        raise UapforgeError(
+            "to run this on a server, give --url or set UAPFORGE_URL; to run it here, install uapforge with its "
+            'extra: pip install ".[service]"'
+        )
     gc.disable()  # torch's import makes a million lasting objects, and going over them again and again takes seconds
     from uapforge.cli.local_runner import Local
 

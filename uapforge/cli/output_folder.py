@@ -2,6 +2,7 @@
 
 import contextlib
 import re
+import shutil
 from collections.abc import Iterable
 from pathlib import Path
 
@@ -10,6 +11,7 @@ from uapforge.errors import InputError
 DELTA, PATCH, ORIGIN = "perturbation.npy", "perturbation.png", "origin.json"
 FILES = {DELTA, PATCH, ORIGIN, "result.json", "curve.csv", "report.html", "evidence.json"}
 """What a job leaves."""
+GATE_FILES = {"gate.json", "gate.xml", "gate.md", "gate.html"}
 MODEL = "model"
 _MODEL_FILES = ("config.json", "model.safetensors", "preprocessor_config.json")
 
@@ -46,19 +48,22 @@ def clear_for_model(out: Path, original: str) -> None:
 
 def clear_gate_runs(out: Path) -> None:
     """A gate that fails early runs few attacks, and an older gate's must not be read as the others."""
-    for folder in out.iterdir():
-        if re.fullmatch(r"model-((default-)?seed\d+|budget-x\d|brief)", folder.name):
+    for folder in filter(Path.is_dir, out.iterdir()):
+        if re.fullmatch(r"threat-\d", folder.name):
+            clear_gate_runs(folder)
+        elif re.fullmatch(r"model-((default-)?seed\d+|budget-x\d|brief)", folder.name):
             clear(folder)
-            with contextlib.suppress(OSError):  # it has files of the user's
-                folder.rmdir()
+        else:
+            continue
+        with contextlib.suppress(OSError):  # it has files of the user's
+            folder.rmdir()
 
 
-def move(source: Path, target: Path) -> None:
-    """What a job left."""
-    target.mkdir(exist_ok=True)
-    for file in source.iterdir():
-        if file.name in FILES:
-            file.replace(target / file.name)
+def promote_lone_brief_run(out: Path, seed: int) -> None:
+    """A gate always leaves the folder of its first seed. If the brief attack was all that ran, that has its files."""
+    brief, first = out / "model-brief", out / f"model-seed{seed}"
+    if (brief / "result.json").exists() and not (first / "result.json").exists():
+        shutil.copytree(brief, first, dirs_exist_ok=True)
 
 
 def clear_all_but_delta(out: Path) -> None:

@@ -1,18 +1,22 @@
 """Runs the command line's jobs on a server, uploading the files that they name."""
 
 import contextlib
+import shlex
 import time
 from collections.abc import Iterator
 from pathlib import Path
 from typing import Any
 
+from pydantic_core import to_jsonable_python
+
 from uapforge.cli import display
-from uapforge.cli.output_folder import FILES, MODEL, PATCH
+from uapforge.cli.output_folder import FILES, MODEL, PATCH, clear_gate_runs
 from uapforge.cli.runner import Runner
 from uapforge.client import Client
 from uapforge.datasets.choices import path_and_choices
 from uapforge.errors import ConflictError, InputError, SetupError, error_of_kind
 from uapforge.pipelines.checks import Run
+from uapforge.pipelines.decision import Decision, GateSpec, without_pictures
 from uapforge.pipelines.sweeps import Sweep, SweepSpec
 from uapforge.schemas.bodies import ENDED, Asset, Job
 from uapforge.schemas.fields import AssetKind
@@ -21,7 +25,7 @@ from uapforge.schemas.results import Result
 from uapforge.schemas.spec import JobSpec
 
 _KINDS: dict[str, AssetKind] = {
-    **dict.fromkeys(("model", "models", "extra_models", "fit_on", "prior.models"), "model"),
+    **dict.fromkeys(("model", "models", "extra_models", "fit_on", "prior.models", "baseline"), "model"),
     **dict.fromkeys(("dataset", "eval_dataset"), "dataset"),
     **dict.fromkeys(("perturbation", "start_from"), "perturbation"),
 }
@@ -51,6 +55,31 @@ class Remote(Runner):
 
     def earlier(self, job: str) -> Run:
         return super().earlier(job) if Path(job).exists() else self._run_of(self.follow(job))
+
+    def gate(self, request: GateSpec, out: Path, key: str | None) -> Decision:
+        earlier = [without_pictures(self.earlier(job)) for job in request.baseline_jobs]
+        values = self._uploaded(request.model_dump(mode="json", include={"model", "policy", "baseline"}))
+        values["baseline_jobs"] = [run.job for run in earlier if run.job]
+        values["baseline_runs"] = [to_jsonable_python(run) for run in earlier if not run.job]
+        return self.follow_gate(self.client.submit_gate(values, key).id, out)
+
+    def follow_gate(self, gate_id: str, out: Path) -> Decision:
+        gate, fetched = self.client.gate(gate_id), 0
+        command = f"uapforge gate --follow {gate.id} --url {self.client.url} --out {shlex.quote(str(out))}"
+        display.note(f"The server runs this gate to its end. To come back to it: {command}")
+        clear_gate_runs(out)
+        with _left_running("gate", command):
+            while gate.status == "running" or gate.jobs[fetched:]:
+                for member in gate.jobs[fetched:]:
+                    display.note(f"Attack {member.name}: job {member.id[:8]}")
+                    if (job := self.follow(member.id)).result:
+                        self.download(job, out / member.name)
+                time.sleep(0 if gate.jobs[fetched:] else 0.1)
+                gate, fetched = self.client.gate(gate.id), len(gate.jobs)
+        if not gate.decision:
+            raise error_of_kind(**dict(gate.error)) if gate.error else SetupError(f"gate {gate.id} was cancelled")
+        (out / "gate.html").write_bytes(self.client.gate_report(gate.id))
+        return gate.decision
 
     def sweep(self, sweep: SweepSpec) -> tuple[Sweep, bytes]:
         return self.follow_sweep(self.client.submit_sweep(self._uploaded(sweep.model_dump(mode="json"))).id)
@@ -111,7 +140,7 @@ class Remote(Runner):
     def _run_of(self, job: Job) -> Run:
         if isinstance(result := result_of(job), HardeningResult):
             raise InputError(f"job {job.id} hardened a model; give an attack's id")
-        return Run(result, self.client.evidence(job.id))
+        return Run(result, self.client.evidence(job.id), job=job.id)
 
     def _uploaded(self, value: Any, kind: AssetKind | None = None) -> Any:
         """A request with each path in it uploaded, and replaced by its name on the server."""

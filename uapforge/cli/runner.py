@@ -5,6 +5,7 @@ from pathlib import Path
 
 from uapforge.errors import InputError
 from uapforge.pipelines.checks import Run
+from uapforge.pipelines.decision import Decision, GateSpec
 from uapforge.pipelines.sweeps import Sweep, SweepSpec
 from uapforge.schemas.hardening import HardeningResult
 from uapforge.schemas.results import Evidence, Result
@@ -23,6 +24,10 @@ class Runner(ABC):
     @abstractmethod
     def sweep(self, sweep: SweepSpec) -> tuple[Sweep, bytes]:
         """The ended sweep, and its HTML report."""
+
+    @abstractmethod
+    def gate(self, request: GateSpec, out: Path, key: str | None) -> Decision:
+        """Leaves `gate.html` in `out`, and a folder for each run. `baseline_jobs` may name folders."""
 
     def earlier(self, job: str) -> Run:
         """The run that left this folder."""

@@ -87,21 +87,25 @@ def evaluate(
 
 
 def apply(
-    images: Annotated[Path, Argument(help="A folder of images.", exists=True, file_okay=False)],
+    images: Annotated[Path, Argument(help="A folder of images, or a dataset's file such as an .npz.", exists=True)],
     perturbation: Annotated[Path, Option(help="An .npy, safetensors or PNG file.", exists=True, dir_okay=False)],
     out: options.Out,
     model: Annotated[
         str | None, Option(help="Resize and crop each image as this model folder or hub model does.")
     ] = None,
     resize_perturbation: _ResizeDelta = False,
+    split: options.Split = None,
+    images_from: options.ImagesFrom = None,
+    labels_from: options.LabelsFrom = None,
     fields: Annotated[list[str] | None, Option("--set", help="How a patch lands, as in patch.place=top_left.")] = None,
     seed: Annotated[int, Option(help="Seeds a patch's placements.", min=0)] = 0,
     as_json: options.Json = False,
 ) -> None:
-    """Write perturbed copies of a folder of images, as PNG."""
+    """Write perturbed copies of images, as PNG."""
     from uapforge.core.threats.stored import patch_of
+    from uapforge.datasets.choices import Choices
     from uapforge.files import origins, perturbations
-    from uapforge.local.apply import apply_to_folder
+    from uapforge.local.apply import Applier, apply_to_dataset, apply_to_folder
     from uapforge.schemas.patch import Patch
 
     if others := (given := options.with_fields({}, {}, fields)).keys() - {"patch"}:
@@ -115,7 +119,12 @@ def apply(
         from uapforge.local.jobs import load_local_model
 
         transform = load_local_model(model).transform
-    written, skipped = apply_to_folder(images, out, delta, transform, resize_perturbation, patch, seed)
+    applier = Applier(delta, transform, resize_perturbation, patch, seed)
+    choices = parsed(Choices, {"split": split, "images_from": images_from, "labels_from": labels_from})
+    as_files = images.is_dir() and not choices.made()
+    written, skipped = (
+        apply_to_folder(images, out, applier) if as_files else apply_to_dataset(images, choices, out, applier)
+    )
     for entry in skipped:
         display.note(f"not written: {entry.name} ({entry.reason})")
     if as_json:

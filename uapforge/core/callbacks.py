@@ -23,6 +23,9 @@ class Callbacks:
     def point(self, point: CurvePoint, fraction: float, delta: Callable[[], Delta] | None) -> None:
         """The curve has grown, and `fraction` of the budget is spent."""
 
+    def step(self, number: int, gradient_images: int, seconds: float, fraction: float) -> None:
+        """A step has been taken. On a slow model, the curve's points are many seconds apart."""
+
     def stage(self, progress: Progress, point: CurvePoint | None) -> None:
         """A job of several stages has come so far, and its curve may have grown."""
 
@@ -36,6 +39,7 @@ class ProgressCallbacks(Callbacks):
     def __init__(self) -> None:
         self.progress = Progress(phase="loading")
         self._first: tuple[float, float] | None = None
+        self._advanced_at = 0.0
 
     def show(self, progress: Progress, point: CurvePoint | None, delta: Callable[[], Delta] | None) -> None:
         """`point` and `delta` are None where there is no new one."""
@@ -49,7 +53,17 @@ class ProgressCallbacks(Callbacks):
         self.show(self.progress, None, None)
 
     def point(self, point: CurvePoint, fraction: float, delta: Callable[[], Delta] | None) -> None:
-        began, start = self._first = self._first or (point.seconds, fraction)
-        eta = (point.seconds - began) / (fraction - start) * (1 - fraction) if fraction > start else None
-        self.progress = Progress(phase="fitting", fraction=fraction, eta_seconds=eta, **point.model_dump())
+        self._advance(point.step, point.gradient_images, point.seconds, fraction, point.fooling_rate)
         self.show(self.progress, point, delta)
+
+    def step(self, number: int, gradient_images: int, seconds: float, fraction: float) -> None:
+        if seconds - self._advanced_at >= 1:
+            self._advance(number, gradient_images, seconds, fraction, self.progress.fooling_rate)
+            self.show(self.progress, None, None)
+
+    def _advance(self, step: int, gradient_images: int, seconds: float, fraction: float, rate: float | None) -> None:
+        began, start = self._first = self._first or (seconds, fraction)
+        eta = (seconds - began) / (fraction - start) * (1 - fraction) if fraction > start else None
+        work = {"step": step, "gradient_images": gradient_images}
+        self.progress = Progress(phase="fitting", fraction=fraction, eta_seconds=eta, fooling_rate=rate, **work)
+        self._advanced_at = seconds

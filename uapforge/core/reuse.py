@@ -1,9 +1,7 @@
 """Keeps a job's outcome in the cache, for a later job that would only repeat it."""
 
-import io
 from collections.abc import Callable
 
-import numpy as np
 from pydantic import TypeAdapter
 
 from uapforge.core.callbacks import Callbacks
@@ -33,7 +31,7 @@ def cached_outcome(
     if fresh:
         return fresh[0]
     digits, result, curve, evidence, origin = _RECORDS.validate_json(kept)
-    delta = np.load(io.BytesIO(bytes.fromhex(digits)))
+    delta = perturbations.decode(bytes.fromhex(digits))
     for point in curve:  # a worker stores the curve as it grows
         callbacks.point(point, 1, lambda: delta)
     provenance = result.provenance.model_copy(update={"spec": spec.model_dump(mode="json"), "reused": True})

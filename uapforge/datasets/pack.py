@@ -159,8 +159,12 @@ class Dataset:
     def __len__(self) -> int:
         return len(self._rows)
 
+    def row(self, position: int) -> int:
+        """The image's place in the source."""
+        return int(self._rows[position])
+
     def picture(self, position: int) -> Image.Image:
-        row = int(self._rows[position])
+        row = self.row(position)
         self._check_unchanged()  # a read past the end of a truncated file would kill the process
         data, width = self._data[row].as_py(), self._widths[row].as_py()
         self._check_unchanged()

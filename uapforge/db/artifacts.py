@@ -1,16 +1,14 @@
 """The large values of a job, kept apart so that the queue's rows stay small."""
 
-import io
 import zlib
 from typing import Literal
 
-import numpy as np
 import sqlalchemy as sa
 from sqlalchemy import Connection
 
 from uapforge.db.database import upsert
 from uapforge.db.tables import artifacts, jobs
-from uapforge.files import origins
+from uapforge.files import origins, perturbations
 from uapforge.schemas.results import Origin, Result
 
 Name = Literal["delta", "origin", "result", "evidence"]
@@ -69,4 +67,4 @@ def perturbation(connection: Connection, job_id: str) -> bytes | None:
     """The job's δ with its origin, as a safetensors file."""
     known = origin(connection, job_id)  # first, so that a job that ends meanwhile cannot vouch for a partial δ
     data = get(connection, job_id, "delta")
-    return data and origins.as_safetensors(np.load(io.BytesIO(data)), known)
+    return data and origins.as_safetensors(perturbations.decode(data), known)

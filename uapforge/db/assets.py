@@ -11,7 +11,7 @@ from sqlalchemy import Connection, Row
 from uapforge.datasets.choices import Choices
 from uapforge.db import projects
 from uapforge.db.database import Now, upsert
-from uapforge.db.tables import blobs, earlier_names, names, pins
+from uapforge.db.tables import blobs, earlier_names, gate_pins, names, pins
 from uapforge.errors import ConflictError, LimitError, NotFoundError, sample_of
 from uapforge.files.stored import StoredFile
 from uapforge.schemas.bodies import Asset
@@ -72,6 +72,17 @@ def versions(connection: Connection, project: str, kind: AssetKind, name: str) -
 def list_all(connection: Connection, project: str, kind: AssetKind) -> list[Asset]:
     rows = connection.execute(_named.where(names.c.project == project, names.c.kind == kind).order_by(names.c.name))
     return [Asset(**row._mapping) for row in rows]
+
+
+def all_versions(connection: Connection, project: str, kind: AssetKind) -> list[Asset]:
+    """Of every name, oldest first."""
+    queries = (query.where(blobs.c.project == project, blobs.c.kind == kind) for query in (_earlier, _named))
+    found = [Asset(**row._mapping) for query in queries for row in connection.execute(query)]
+    return sorted(found, key=lambda asset: asset.version)
+
+
+def is_stored(connection: Connection, key: str) -> bool:
+    return bool(connection.scalar(sa.select(blobs.c.ready).where(blobs.c.key == key)))
 
 
 def check_room(connection: Connection, project: str, size: int, quota: int) -> None:
@@ -172,9 +183,17 @@ def delete_version(connection: Connection, project: str, kind: AssetKind, name: 
         raise ConflictError(f"version {version} is what {name!r} means now; restore another first, or delete the name")
 
 
+def is_pinned(key: sa.ColumnElement[str]) -> sa.ColumnElement[bool]:
+    """Whether an unfinished job or gate needs the blob or job in that column."""
+    return sa.or_(*(sa.exists().where(table.c.needs == key).correlate_except(table) for table in (pins, gate_pins)))
+
+
 def refuse_if_pinned(connection: Connection, key: str, what: str) -> None:
-    if needing := connection.scalars(sa.select(pins.c.job_id).where(pins.c.needs == key)).all():
-        raise ConflictError(f"{what} is needed by the unfinished job {sample_of(needing, 3)}; wait, or cancel first")
+    for kind, table in (("gate", gate_pins), ("job", pins)):
+        if needing := connection.scalars(sa.select(table.c[f"{kind}_id"]).where(table.c.needs == key)).all():
+            raise ConflictError(
+                f"{what} is needed by the unfinished {kind} {sample_of(needing, 3)}; wait, or cancel first"
+            )
 
 
 def condemn_unused(connection: Connection) -> list[str]:
@@ -183,7 +202,7 @@ def condemn_unused(connection: Connection) -> list[str]:
         blobs.c.ready,
         blobs.c.key.not_in(sa.select(names.c.key)),
         blobs.c.key.not_in(sa.select(earlier_names.c.key)),
-        ~sa.exists().where(pins.c.needs == blobs.c.key),
+        ~is_pinned(blobs.c.key),
     )
     for project in connection.scalars(sa.select(blobs.c.project).where(unused).distinct().order_by("project")).all():
         projects.lock(connection, project)

@@ -2,6 +2,7 @@
 
 import contextlib
 import fcntl
+import functools
 import sqlite3
 import threading
 from collections.abc import Iterator
@@ -84,6 +85,7 @@ class Database:
         self._one_writer = threading.Lock() if self.is_sqlite else contextlib.nullcontext()
         if self.is_sqlite:
             sa.event.listen(self.engine, "connect", _configure_sqlite)
+            sa.event.listen(self._reader, "connect", _lower_any_letter)
 
     @contextlib.contextmanager
     def reading(self) -> Iterator[Connection]:
@@ -122,6 +124,16 @@ class Database:
             config = Config(attributes={"connection": connection})
             config.set_main_option("script_location", "uapforge:migrations")
             command.upgrade(config, "head")
+
+
+@functools.cache
+def database_at(home: Path, url: str | None) -> Database:
+    """For a child of the API, which is handed one call after another."""
+    return Database(Settings(home=home, database_url=url))
+
+
+def _lower_any_letter(connection: Any, _: object) -> None:
+    connection.create_function("lower", 1, str.lower, deterministic=True)  # SQLite's own knows only ASCII
 
 
 def _configure_sqlite(connection: Any, _: object) -> None:

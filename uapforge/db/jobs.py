@@ -1,21 +1,23 @@
 """Reading and deleting a project's jobs. Another project's job is not found."""
 
-import io
-from collections.abc import Iterable, Sequence
+import re
+from collections.abc import Iterable, Mapping, Sequence
 from typing import Any
 
-import numpy as np
 import sqlalchemy as sa
 from sqlalchemy import Connection, Row
 
 from uapforge.db import artifacts, assets, projects, workers
 from uapforge.db.database import Now
-from uapforge.db.tables import events, jobs, labels, pins, sweeps
+from uapforge.db.tables import events, jobs, labels, sweeps
 from uapforge.errors import ConflictError, NotFoundError
+from uapforge.files import perturbations
 from uapforge.files.perturbations import Delta
-from uapforge.schemas.bodies import Event, Job, ListedJob, Page, Status
+from uapforge.pipelines.checks import Run
+from uapforge.pipelines.decision import without_pictures
+from uapforge.schemas.bodies import Event, Job, ListedJob, Page
 from uapforge.schemas.hardening import HardeningResult
-from uapforge.schemas.results import CurvePoint, Result
+from uapforge.schemas.results import CurvePoint, Evidence, Result
 
 _BY_ID = jobs.select().where(jobs.c.id == sa.bindparam("id"))  # built once, for every poll
 
@@ -51,32 +53,47 @@ def artifact(connection: Connection, project: str, job_id: str, name: artifacts.
 
 
 def delta(connection: Connection, project: str, job_id: str) -> Delta:
-    found: Delta = np.load(io.BytesIO(artifact(connection, project, job_id, "delta")))
-    return found
+    return perturbations.decode(artifact(connection, project, job_id, "delta"))
+
+
+def run_of(connection: Connection, project: str, job_id: str) -> Run:
+    """Of an attack that has succeeded, without its pictures."""
+    evidence = Evidence.model_validate_json(artifact(connection, project, job_id, "evidence"))
+    result = Result.model_validate_json(artifact(connection, project, job_id, "result"))
+    return without_pictures(Run(result, evidence, job=job_id))
 
 
 def page(
     connection: Connection,
     project: str,
     found_by: Sequence[str],
-    status: Status | None,
-    sweep_id: str | None,
+    words: Sequence[str],
+    equal: Mapping[str, str | None],
     before: int | None,
     limit: int,
 ) -> Page[ListedJob]:
-    """Newest first. The cursor is a position, so pages neither skip nor repeat while jobs arrive."""
+    """Newest first. The cursor is a position, so pages neither skip nor repeat while jobs arrive.
+
+    A job has each label of `found_by`, each of `words` within a label or at the start of its id, and `equal` columns.
+    """
     query, seq = jobs.select(), jobs.c.seq
     if found_by:  # walk the first label's index, and look the others up
         query = query.join(labels).where(labels.c.project == project, labels.c.label == found_by[0])
         seq, other = labels.c.seq, labels.alias()
         query = query.where(*(sa.exists().where(other.c.job_id == jobs.c.id, other.c.label == x) for x in found_by[1:]))
-    equal = {"project": project, "status": status, "sweep_id": sweep_id}
-    query = query.where(*(jobs.c[name] == value for name, value in equal.items() if value))
+    query = query.where(*(jobs.c[name] == value for name, value in {**equal, "project": project}.items() if value))
+    query = query.where(*map(_mentions, words))
     if before is not None:
         query = query.where(seq < before)
     rows = connection.execute(query.order_by(seq.desc()).limit(limit + 1)).all()
     items = [ListedJob(**row._asdict(), result=row.headline) for row in rows[:limit]]
     return Page[ListedJob](items=items, next=str(rows[limit - 1].seq) if len(rows) > limit else None)
+
+
+def _mentions(word: str) -> sa.ColumnElement[bool]:
+    any_label, escaped = labels.alias(), re.sub(r"([%_/])", r"/\1", word.lower())
+    within = sa.func.lower(any_label.c.label).like(f"%:%{escaped}%", "/")
+    return sa.or_(jobs.c.id.like(f"{escaped}%", "/"), sa.exists().where(any_label.c.job_id == jobs.c.id, within))
 
 
 def events_after(connection: Connection, job_id: str, seq: int) -> Sequence[Row[Any]]:
@@ -92,8 +109,9 @@ def last_events(connection: Connection, job_ids: Iterable[str]) -> dict[str, int
 
 def curve(connection: Connection, job_id: str) -> list[CurvePoint]:
     points: list[CurvePoint] = []
-    for row in events_after(connection, job_id, 0):
-        for point in Event.model_validate_json(row.data).points:
+    with_points = sa.select(events.c.data).where(events.c.job_id == job_id, events.c.data.contains('"points":[{'))
+    for data in connection.scalars(with_points.order_by(events.c.seq)):
+        for point in Event.model_validate_json(data).points:
             while points and points[-1].step >= point.step:  # work that a resumed job did again
                 points.pop()
             points.append(point)
@@ -112,7 +130,7 @@ def delete(connection: Connection, project: str, job_id: str) -> None:
         raise ConflictError(f"job {job_id} is {row.status}; cancel it first")
     if row.sweep_id:
         raise ConflictError(f"job {job_id} is part of sweep {row.sweep_id}; delete the sweep")
-    assets.refuse_if_pinned(connection, job_id, f"the δ of job {job_id}")
+    assets.refuse_if_pinned(connection, job_id, f"job {job_id}")
     connection.execute(jobs.delete().where(jobs.c.id == job_id))
 
 
@@ -121,7 +139,7 @@ def delete_older(connection: Connection, seconds: float) -> int:
     other = jobs.alias()
 
     def old(table: sa.FromClause) -> sa.ColumnElement[bool]:
-        pinned = sa.exists().where(pins.c.needs == table.c.id).correlate(table)
+        pinned = assets.is_pinned(table.c.id)
         return sa.and_(table.c.finished_at.is_not(None), table.c.finished_at < Now() - seconds, ~pinned)
 
     sweep_lives = sa.exists().where(other.c.sweep_id == jobs.c.sweep_id, ~old(other)).correlate(jobs)

@@ -11,7 +11,7 @@ from typing import Any
 import sqlalchemy as sa
 from sqlalchemy import ColumnElement, Connection
 
-from uapforge.db import artifacts, assets
+from uapforge.db import artifacts, assets, measurements
 from uapforge.db.database import Now
 from uapforge.db.projects import lock as lock_project
 from uapforge.db.tables import events, jobs, pins, projects
@@ -121,7 +121,9 @@ def finish_hardening(connection: Connection, claim: Claim, result: HardeningResu
     assert result.stored_as
     lock_project(connection, claim.project)
     if held := _succeed(connection, claim, result):
-        assets.name_reserved(connection, claim.project, "model", result.stored_as, key)
+        copy = assets.name_reserved(connection, claim.project, "model", result.stored_as, key)
+        if copy.sha256 != measurements.weights_of(claim.inputs[0]):
+            measurements.add(connection, claim.project, claim.job_id, copy.sha256, result.after)
     else:
         assets.abandon(connection, key)
     return held
@@ -132,6 +134,8 @@ def _succeed(connection: Connection, claim: Claim, result: Result | HardeningRes
     progress = last | {"phase": "done", "fraction": 1, "eta_seconds": 0}
     if held := _end(connection, claim.held, "succeeded", headline=Headline.of(result).model_dump(), progress=progress):
         artifacts.put(connection, claim.job_id, "result", result.model_dump_json().encode())
+        attack = result.before if isinstance(result, HardeningResult) else result
+        measurements.add(connection, claim.project, claim.job_id, measurements.weights_of(claim.inputs[0]), attack)
     return held
 
 

@@ -1,4 +1,4 @@
-"""Accepting jobs and sweeps: limits, idempotency, and pinning what each name means now."""
+"""Accepting jobs, sweeps and gates: limits, idempotency, and pinning what each name means now."""
 
 import difflib
 import re
@@ -6,17 +6,23 @@ import uuid
 from typing import Any
 
 import sqlalchemy as sa
-from sqlalchemy import Connection
+from pydantic import TypeAdapter
+from sqlalchemy import Connection, Row
 
-from uapforge.db import assets, projects, queue, tables
+from uapforge.db import assets, ids, measurements, projects, queue, tables
 from uapforge.db.database import Now
-from uapforge.db.tables import jobs, labels, pins
+from uapforge.db.jobs import run_of
+from uapforge.db.tables import gate_pins, gates, jobs, labels, pins
 from uapforge.errors import ConflictError, InputError, QueueFullError, sample_of
 from uapforge.pipelines import sweeps
+from uapforge.pipelines.checks import Run
+from uapforge.pipelines.decision import GateSpec, without_pictures
 from uapforge.schemas.bodies import Event
 from uapforge.schemas.fields import AssetKind, is_hub_name
 from uapforge.schemas.spec import JobSpec
 from uapforge.settings import Settings
+
+RUNS = TypeAdapter(list[Run])
 
 
 def new_id() -> str:
@@ -32,7 +38,7 @@ def submit_job(connection: Connection, settings: Settings, project: str, spec: J
         original = assets.find(connection, project, "model", spec.model)
         assets.check_room(connection, project, original.size if original else 1, settings.max_project_bytes)
     job_id = new_id()
-    _insert(connection, settings, project, job_id, spec, idempotency_key=key)
+    _insert(connection, project, job_id, spec, _inputs(connection, settings, project, spec), idempotency_key=key)
     return job_id
 
 
@@ -49,8 +55,56 @@ def submit_sweep(
     row = {"id": sweep_id, "project": project, "request": request, "idempotency_key": key}
     connection.execute(tables.sweeps.insert().values(created_at=Now(), **row))
     for job_id, cell, spec in members:
-        _insert(connection, settings, project, job_id, spec, sweep_id=sweep_id, cell=cell)
+        _insert(
+            connection,
+            project,
+            job_id,
+            spec,
+            _inputs(connection, settings, project, spec),
+            sweep_id=sweep_id,
+            cell=cell,
+        )
     return sweep_id
+
+
+def submit_gate(connection: Connection, settings: Settings, project: str, gate: GateSpec, key: str | None) -> str:
+    """Its jobs are added one by one, each on the content that is pinned here."""
+    projects.lock(connection, project)
+    request = gate.model_dump(mode="json", exclude={"baseline_runs"})
+    inputs = _inputs_of_gate(connection, settings, project, gate)
+    if repeated := _repeat(connection, gates.c.request, project, key, request):
+        pinned = connection.scalar(sa.select(gates.c.inputs).where(gates.c.id == repeated)) or []
+        if [*map(measurements.weights_of, pinned)] != [*map(measurements.weights_of, inputs)]:
+            raise ConflictError("this Idempotency-Key was used when a name meant other content; send a new one")
+        return repeated
+    _check_room(connection, settings, project, 1)
+    earlier = [run_of(connection, project, ids.in_full(connection, project, "job", job)) for job in gate.baseline_jobs]
+    earlier += [without_pictures(Run(run.result, run.evidence)) for run in gate.baseline_runs]
+    row = {"id": (gate_id := new_id()), "project": project, "request": request, "idempotency_key": key}
+    about = {"model": gate.model, "weights": measurements.weights_of(inputs[0]), "inputs": inputs}
+    runs = RUNS.dump_python(earlier, mode="json")
+    connection.execute(gates.insert().values(status="running", earlier=runs, created_at=Now(), **row, **about))
+    for need in {pin["key"] for pin in inputs if "key" in pin}:
+        connection.execute(gate_pins.insert().values(gate_id=gate_id, needs=need))
+    return gate_id
+
+
+def _inputs_of_gate(connection: Connection, settings: Settings, project: str, gate: GateSpec) -> list[dict[str, Any]]:
+    """The model's comes first."""
+    spec = gate.policy.for_each_threat()[0].specs(gate.model)[0]  # threats name no other files
+    _check_budget(settings, spec)
+    (model, *others), baseline = spec.references(), gate.baseline
+    references = [model, *((f"policy.spec.{field}", kind, name) for field, kind, name in others)]
+    references += [("baseline", "model", baseline)] if baseline else []
+    return [_pin(connection, settings, project, *reference) for reference in references]
+
+
+def add_to_gate(connection: Connection, settings: Settings, gate: Row[Any], name: str, spec: JobSpec) -> None:
+    _check_budget(settings, spec)
+    pinned = {(pin["kind"], pin["name"]): pin for pin in gate.inputs}
+    inputs = [pinned[kind, reference] for _, kind, reference in spec.references()]
+    _insert(connection, gate.project, job_id := new_id(), spec, inputs, gate_id=gate.id, cell={"name": name})
+    connection.execute(gate_pins.insert().values(gate_id=gate.id, needs=job_id))
 
 
 def _repeat(
@@ -80,12 +134,22 @@ def _check_room(connection: Connection, settings: Settings, project: str, more: 
         )
 
 
-def _insert(connection: Connection, settings: Settings, project: str, job_id: str, spec: JobSpec, **more: Any) -> None:
+def _check_budget(settings: Settings, spec: JobSpec) -> None:
     limits = {"gradients": settings.max_gradients, "queries": settings.max_gradients, "seconds": settings.max_seconds}
     for field, most in limits.items():
         if (getattr(spec.budget, field) or 0) > most:
             raise InputError(f"this server allows a job {most:,.0f} {field} at most", f"budget.{field}")
-    inputs = [_pin(connection, settings, project, *reference) for reference in spec.references()]
+
+
+def _inputs(connection: Connection, settings: Settings, project: str, spec: JobSpec) -> list[dict[str, Any]]:
+    """The model's comes first."""
+    _check_budget(settings, spec)
+    return [_pin(connection, settings, project, *reference) for reference in spec.references()]
+
+
+def _insert(
+    connection: Connection, project: str, job_id: str, spec: JobSpec, inputs: list[dict[str, Any]], **more: Any
+) -> None:
     turn = -2 * spec.priority + ("sweep_id" in more)  # at one priority, single jobs pass a sweep's
     row = {
         "id": job_id,
@@ -110,17 +174,17 @@ def _insert(connection: Connection, settings: Settings, project: str, job_id: st
 def _pin(
     connection: Connection, settings: Settings, project: str, field: str, kind: AssetKind, name: str
 ) -> dict[str, Any]:
-    pin = {"kind": kind, "name": name}
+    pin: dict[str, Any] = {"kind": kind, "name": name}
     if kind == "model" and is_hub_name(name):
         if not settings.hub_downloads:
             raise InputError("this server downloads no models; upload it with `uapforge models add`", field)
         return pin
     if row := assets.find(connection, project, kind, name):
-        return pin | {"key": row.key, "sha256": row.sha256}
-    if kind == "perturbation" and connection.scalar(
-        sa.select(jobs.c.id).where(jobs.c.id == name, jobs.c.project == project)
-    ):
-        return pin | {"job": name}
+        return pin | {"key": row.key, "sha256": row.sha256, "version": row.version}
+    if kind == "perturbation":
+        named = jobs.c.id == ids.in_full(connection, project, "job", name)
+        if job := connection.scalar(sa.select(jobs.c.id).where(named, jobs.c.project == project)):
+            return pin | {"job": job}
     names = [asset.name for asset in assets.list_all(connection, project, kind)]
     known = sample_of(dict.fromkeys(difflib.get_close_matches(name, names) + names)) or "none"  # a typo's first
     hint = " A server takes names, not paths or URLs." if re.search(r"[/\\]", name) else ""

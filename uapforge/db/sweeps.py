@@ -1,6 +1,7 @@
 """Reading, cancelling and deleting a project's sweeps."""
 
 from collections.abc import Sequence
+from datetime import UTC, datetime
 from typing import Any
 
 import sqlalchemy as sa
@@ -14,17 +15,19 @@ from uapforge.pipelines.sweeps import Member, Sweep, SweepSpec, summarise
 from uapforge.schemas.bodies import Headline
 
 
-def _rows(connection: Connection, project: str, sweep_id: str) -> tuple[SweepSpec, Sequence[Row[Any]]]:
-    request = connection.scalar(sa.select(sweeps.c.request).where(sweeps.c.id == sweep_id, sweeps.c.project == project))
-    if request is None:
+def _rows(connection: Connection, project: str, sweep_id: str) -> tuple[Row[Any], Sequence[Row[Any]]]:
+    """The sweep's, and its jobs'."""
+    sweep = connection.execute(sweeps.select().where(sweeps.c.id == sweep_id, sweeps.c.project == project)).first()
+    if sweep is None:
         raise NotFoundError(f"there is no sweep {sweep_id!r}")
     columns = jobs.c["id", "cell", "status", "headline", "error", "finished_at"]
     members = connection.execute(sa.select(*columns).where(jobs.c.sweep_id == sweep_id).order_by(jobs.c.seq)).all()
-    return SweepSpec.model_validate(request), members
+    return sweep, members
 
 
 def get(connection: Connection, project: str, sweep_id: str, curves: bool = True) -> Sweep:
-    request, rows = _rows(connection, project, sweep_id)
+    sweep, rows = _rows(connection, project, sweep_id)
+    request = SweepSpec.model_validate(sweep.request)
     curves &= request.form == "grid"
     members = [
         Member(
@@ -37,7 +40,7 @@ def get(connection: Connection, project: str, sweep_id: str, curves: bool = True
         )
         for row in rows
     ]
-    return summarise(sweep_id, request, members)
+    return summarise(sweep_id, request, members, datetime.fromtimestamp(sweep.created_at, UTC))
 
 
 def newest(connection: Connection, project: str, offset: int, limit: int) -> list[Sweep]:

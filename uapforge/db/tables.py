@@ -91,6 +91,39 @@ sweeps = Table(
     Index("sweeps_by_key", "project", "idempotency_key", unique=True),
 )
 
+gates = Table(
+    "gates",
+    metadata,
+    Column("seq", BigInteger().with_variant(Integer, "sqlite"), primary_key=True),
+    Column("id", String, nullable=False, unique=True),
+    Column("project", String, nullable=False),
+    Column("status", String, nullable=False),
+    Column("model", String, nullable=False),
+    Column("weights", String, nullable=False),  # the hash of its upload, or its name on a hub
+    Column("request", _Json, nullable=False),
+    Column("inputs", _Json, nullable=False),
+    Column("earlier", _Json, nullable=False),  # the baseline's runs, until it ends
+    Column("idempotency_key", String),
+    Column("finding", String),
+    Column("decision", _Json),
+    Column("error", _Json),
+    Column("created_at", Double, nullable=False),
+    Column("finished_at", Double),
+    Index("gates_by_key", "project", "idempotency_key", unique=True),
+    Index("gates_by_project", "project", "seq"),
+    Index("gates_by_weights", "project", "weights", "seq"),
+    Index("gates_by_status", "status"),
+)
+
+# The blobs and jobs that a gate needs. The rows go when it ends.
+gate_pins = Table(
+    "gate_pins",
+    metadata,
+    Column("gate_id", String, ForeignKey("gates.id", ondelete="CASCADE"), primary_key=True),
+    Column("needs", String, primary_key=True),
+    Index("gate_pins_by_need", "needs"),
+)
+
 jobs = Table(
     "jobs",
     metadata,
@@ -102,7 +135,8 @@ jobs = Table(
     Column("inputs", _Json, nullable=False),
     Column("turn", Integer, nullable=False),  # lower goes first
     Column("sweep_id", String),
-    Column("cell", _Json),
+    Column("gate_id", String),
+    Column("cell", _Json),  # its values in a sweep, or its name in a gate
     Column("idempotency_key", String),
     Column("attempt", Integer, nullable=False, default=0),
     Column("claims", Integer, nullable=False, default=0),  # fences off every earlier holder of the job
@@ -123,6 +157,7 @@ jobs = Table(
     Index("jobs_by_project", "project", "seq"),
     Index("jobs_by_status", "project", "status", "seq"),
     Index("jobs_by_sweep", "sweep_id"),
+    Index("jobs_by_gate", "gate_id"),
     Index("jobs_by_end", "finished_at"),
     Index("jobs_by_key", "project", "idempotency_key", unique=True),
 )
@@ -140,6 +175,19 @@ labels = Table(
 
 # The blobs and other jobs that a job needs. The rows go when it ends.
 pins = Table("pins", metadata, _job_id(), Column("needs", String, primary_key=True), Index("pins_by_need", "needs"))
+
+measurements = Table(
+    "measurements",
+    metadata,
+    _job_id(),
+    Column("weights", String, primary_key=True),
+    Column("project", String, nullable=False),
+    Column("series", String, nullable=False),
+    Column("at_least", Double, nullable=False),
+    Column("thorough", Integer, nullable=False),  # 0 or 1, as Postgres has no max() of booleans
+    Column("data", _Json, nullable=False),
+    Index("measurements_by_weights", "project", "weights", "series", "at_least"),
+)
 
 events = Table(
     "events",

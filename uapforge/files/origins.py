@@ -64,8 +64,9 @@ def of_result(result: Result) -> Origin | None:
 def read(path: Path, delta: Delta) -> Origin | None:
     """Of `delta`, which is in `path`. What lies beside it counts only if it is about that very δ."""
     kind, candidates = perturbations.format_of(path), list[Origin | None]()
-    if kind != "safetensors" and (beside := path.with_name(FILE)).is_file():
-        candidates.append(_if_ours(Origin, beside.read_bytes()))
+    names = (FILE, path.name.partition("perturbation")[0][:200] + FILE)  # downloads start with their job's name
+    if kind != "safetensors" and (files := [file for file in map(path.with_name, names) if file.is_file()]):
+        candidates += [_if_ours(Origin, file.read_bytes()) for file in files]
     elif kind == "npy" and (beside := path.with_name("result.json")).is_file():
         candidates.append(of_result(result) if (result := _if_ours(Result, beside.read_bytes())) else None)
     if kind != "npy":

@@ -24,6 +24,12 @@ ORIGIN_KEY = "uapforge.origin"
 """Among a file's notes."""
 
 
+def decode(data: bytes) -> Delta:
+    """Undoes `encode`. A user's file goes through `read`, which checks it."""
+    delta: Delta = np.load(io.BytesIO(data))
+    return delta
+
+
 def encode(delta: Delta) -> bytes:
     """As .npy."""
     buffer = io.BytesIO()

@@ -54,12 +54,15 @@ def locate(kind: AssetKind, name: str) -> Path | None:
     has_database = settings.database_url or (settings.home / "uapforge.db").exists()
     if has_database and (registered := _registered(settings, kind, name)):
         return registered
-    raise InputError(f"the {kind} {name!r} is neither a file or folder nor a registered name")
+    raise InputError(
+        f"the {kind} {name!r} is neither a file or folder nor a name registered on this machine; "
+        "for a name on a server, give --url"
+    )
 
 
 def _registered(settings: Settings, kind: AssetKind, name: str) -> Path | None:
     # Here, as most in-process jobs need not wait for SQLAlchemy's import.
-    from uapforge.db import artifacts, assets
+    from uapforge.db import artifacts, assets, ids
     from uapforge.db.database import Database
     from uapforge.db.projects import DEFAULT_PROJECT
     from uapforge.service.file_store import FileStore
@@ -68,7 +71,9 @@ def _registered(settings: Settings, kind: AssetKind, name: str) -> Path | None:
     with database.reading() as connection:
         row = assets.find(connection, DEFAULT_PROJECT, kind, name)
         file = row and assets.stored_file(connection, row.key)
-        data = artifacts.perturbation(connection, name) if kind == "perturbation" and not row else None
+        data = None
+        if kind == "perturbation" and not row:
+            data = artifacts.perturbation(connection, ids.in_full(connection, DEFAULT_PROJECT, "job", name))
     if data:
         return settings.cache().files(
             data, lambda new: (new / "delta").write_bytes(data), lambda kept: (kept / "delta").resolve(strict=True)

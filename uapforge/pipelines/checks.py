@@ -27,6 +27,10 @@ _WEAK_ATTACK = (
 class Run:
     result: Result
     evidence: Evidence
+    name: str = ""
+    """In its gate, such as `model-seed0`."""
+    job: str | None = None
+    """Its id, on a server."""
 
 
 @dataclass
@@ -40,8 +44,8 @@ class Attacks:
     brief: Run | None = None
     """What came before all of those."""
 
-    def results(self) -> list[Result]:
-        return [run.result for run in (*self.own, *self.default, *self.doubled)]
+    def runs(self) -> list[Run]:
+        return [*self.own, *self.default, *self.doubled]
 
     def rise(self) -> float | None:
         """Of the held-out rate, when the budget last doubled."""
@@ -55,9 +59,18 @@ class Check(Record):
     name: str
     verdict: Verdict
     reason: str
+    threat: str | None = None
     limit: float | None = None
+    """As the policy gives it."""
+    allowance: float = 0
+    """What is added to `max_regression` for the noise between seeds."""
     value: float | None = None
     interval: Interval | None = None
+    confidence: float = 0.95
+    attack: str | None = None
+    """The name of the run that `value` is from."""
+    source: str | None = None
+    """Where `value` came from, in words."""
     converged: bool | None = None
     """Whether a doubled budget has stopped raising the rate toward the limit. Asked only once all else would pass."""
 
@@ -87,11 +100,13 @@ def judged(
     subject: str,
     attacks: Attacks | None,
     confidence: float = 0.95,
+    allowance: float = 0,
 ) -> Check:
     """`worse` is the direction in which the value breaks the limit. `attacks` is None if no attack affects it."""
-    best, worst = sorted(worse * (end - limit) for end in interval)
+    best, worst = sorted(worse * (end - limit - allowance) for end in interval)
     ends = f"{100 * confidence:g}%: {interval[0]:.1%} to {interval[1]:.1%}"
     found = f"{value:.1%} {subject} ({ends}) against a limit of {limit:.1%}"
+    found += f", plus {100 * allowance:.1f} points allowed for the noise between seeds" if allowance else ""
     verdict: Verdict = "inconclusive"
     converged = None
     if best > 0:
@@ -108,7 +123,7 @@ def judged(
         verdict, reason = "passed", f"{found}; doubling the budget changed the rate by {100 * rise:+.1f} points"
     else:
         reason = f"{found}, but doubling the budget still raised the rate by {100 * rise:.1f} points; raise the budget"
-    measured = {"limit": limit, "value": value, "interval": interval}
+    measured = {"limit": limit, "value": value, "interval": interval, "confidence": confidence, "allowance": allowance}
     return Check(name=name, verdict=verdict, reason=reason, converged=converged, **measured)
 
 

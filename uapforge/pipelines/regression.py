@@ -9,6 +9,7 @@ from uapforge.intervals import Z, paired_variance
 from uapforge.pipelines.checks import Attacks, Check, Run, judged, measures_of, set_up_doubt, subject_of
 from uapforge.pipelines.policy import SHORTCUTS
 from uapforge.schemas.results import Result
+from uapforge.schemas.spec import THREAT_FIELDS
 
 _SEED_NOISE = 0.015
 """The standard deviation between seeds that is always allowed for."""
@@ -37,7 +38,11 @@ def _differences(one: Run, other: Run) -> list[str]:
     return [name for name in ours if ours[name] != theirs[name]]
 
 
-def _weights(run: Run) -> str:
+def of_the_same_threat(runs: Sequence[Run], like: Run) -> list[Run]:
+    return [run for run in runs if not {*_differences(like, run)} & {*THREAT_FIELDS}]
+
+
+def weights_of(run: Run) -> str:
     return run.result.provenance.hashes[f"model {run.result.provenance.spec['model']}"]
 
 
@@ -48,9 +53,9 @@ def check_regression(limit: float, attacks: Attacks, baseline: Sequence[Run]) ->
     def unclear(reason: str) -> Check:
         return Check(name=name, verdict="inconclusive", reason=reason)
 
-    if len(weights := set(map(_weights, baseline))) > 1:
+    if len(weights := set(map(weights_of, baseline))) > 1:
         return unclear("the baseline's runs are on different models")
-    if weights == {_weights(attacks.own[0])}:
+    if weights == {weights_of(attacks.own[0])}:
         return Check(name=name, verdict="passed", reason="the model is the baseline, bit for bit", limit=limit, value=0)
     for run in baseline:
         if differing := min((_differences(runs[0], run) for runs in kinds), key=len):
@@ -89,5 +94,15 @@ def _paired(limit: float, runs: Sequence[Run], baseline: Sequence[Run], attacks:
     seen = sum(statistics.variance(side) / len(side) for side in rates)
     # Noise beyond the allowance widens the interval, not the limit: an erratic attack must not pass more.
     half = Z * math.sqrt(paired_variance(differences) + max(0, seen - allowed))
-    subject, widened = f"more {subject_of(runs[0].result)}", limit + Z * math.sqrt(allowed)
-    return judged("max_regression", mean, (mean - half, mean + half), widened, 1, subject, attacks)
+    subject, allowance = f"more {subject_of(runs[0].result)}", Z * math.sqrt(allowed)
+    check = judged("max_regression", mean, (mean - half, mean + half), limit, 1, subject, attacks, allowance=allowance)
+    ours, theirs = (statistics.fmean(measures_of(run.result)[0][0] for run in side) for side in (runs, baseline))
+    source = (
+        f"The model's mean of {ours:.1%} over {_seeds(runs)}, less the baseline's {theirs:.1%} over "
+        f"{_seeds(baseline)}, compared on each of {len(differences):,} images."
+    )
+    return check.model_copy(update={"source": source})
+
+
+def _seeds(runs: Sequence[Run]) -> str:
+    return f"{len(runs)} seed{'s' * (len(runs) > 1)}"

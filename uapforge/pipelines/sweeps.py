@@ -6,6 +6,7 @@ import math
 import statistics
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
+from datetime import datetime
 from typing import Annotated, Any, Literal, Self
 
 from pydantic import Field, model_validator
@@ -85,6 +86,8 @@ class Member:
 
 class Cell(Record):
     values: dict[str, Any]
+    label: str
+    """Those values, as a person would write them."""
     jobs: list[str]
     rates: list[float]
     """Fooling rates of the jobs that succeeded."""
@@ -112,10 +115,6 @@ class Cell(Record):
         """Half of the rate that can be reached: of two balanced classes, only one can be sent to the other."""
         return 0.5 if self.targeted_success is not None or not self.classes else ceiling(self.classes) / 2
 
-    @property
-    def label(self) -> str:
-        return ", ".join(f"{key}={shown_value(key, value)}" for key, value in self.values.items()) or "all"
-
 
 class Sweep(Record):
     id: str
@@ -128,13 +127,15 @@ class Sweep(Record):
     """For `robustness`: the smallest ξ tried that fools half of the images that can be fooled."""
     size_for_half: int | float | None = None
     """The same for a patch's size."""
+    created_at: datetime | None = None
+    """On a server."""
 
 
-def shown_value(key: str, value: Any) -> str:
+def shown_value(key: str, value: Any, norm: str | None) -> str:
     if key == SIZE and isinstance(value, int | float):
         return shown_size(value)
     if key == "xi" and isinstance(value, float):
-        return shown_xi(value)
+        return shown_xi(value, norm or "linf")
     return value if isinstance(value, str) else json.dumps(value)
 
 
@@ -194,7 +195,7 @@ def _spec_of(sweep: SweepSpec, cell: dict[str, Any]) -> JobSpec:
     values = {"stop_at": None} | sweep.spec  # an early stop would make budgets unequal
     for path, value in sorted(cell.items()):
         values = with_field(values, path, value)
-    spec = parsed(JobSpec, {"budget": {"gradients": _GRADIENTS}} | values, "spec")
+    spec = parsed(JobSpec, {"budget": {"gradients": _GRADIENTS}} | values, at="spec")
     spec.check_is_attack()
     if sweep.form == "grid" and not spec.validate_every and not spec.perturbation:
         return spec.model_copy(update={"validate_every": max(1, (spec.budget.gradients or _GRADIENTS) // 8)})
@@ -212,14 +213,14 @@ def _transferred(fitted: JobSpec, source: str, model: str) -> JobSpec:
         scored = {"dataset": fitted.eval_dataset or fitted.dataset}
     if not scored["dataset"]:
         raise InputError("a transfer sweep needs a dataset to score on, even if it fits on none", "spec.dataset")
-    return parsed(JobSpec, kept | scored | {"model": model, "perturbation": source}, "spec")
+    return parsed(JobSpec, kept | scored | {"model": model, "perturbation": source}, at="spec")
 
 
-def summarise(sweep_id: str, sweep: SweepSpec, members: Sequence[Member]) -> Sweep:
+def summarise(sweep_id: str, sweep: SweepSpec, members: Sequence[Member], created_at: datetime | None = None) -> Sweep:
     groups: dict[str, list[Member]] = {}
     for member in members:
         groups.setdefault(json.dumps(member.cell), []).append(member)
-    cells = [_cell(group, sweep.reach) for group in groups.values()]
+    cells = [_cell(group, sweep) for group in groups.values()]
     statuses = {member.status for member in members}
     by_precedence: tuple[Status, ...] = ("running", "queued", "failed", "cancelled")
     status: Status = next((s for s in by_precedence if s in statuses), "succeeded")
@@ -228,6 +229,7 @@ def summarise(sweep_id: str, sweep: SweepSpec, members: Sequence[Member]) -> Swe
         id=sweep_id,
         status="running" if status == "queued" and len(statuses) > 1 else status,
         request=sweep,
+        created_at=created_at,
         jobs=len(members),
         ended_jobs=sum(member.status in ENDED for member in members),
         cells=cells,
@@ -236,7 +238,9 @@ def summarise(sweep_id: str, sweep: SweepSpec, members: Sequence[Member]) -> Swe
     )
 
 
-def _cell(members: list[Member], reach: float) -> Cell:
+def _cell(members: list[Member], sweep: SweepSpec) -> Cell:
+    values = members[0].cell
+    norm = (sweep.spec | values).get("norm")
     headlines = [member.headline for member in members if member.headline]
     rates, places = [each.fooling_rate for each in headlines], {each.scored_on for each in headlines}
     sent = [each.targeted_success for each in headlines if each.targeted_success is not None]
@@ -248,7 +252,8 @@ def _cell(members: list[Member], reach: float) -> Cell:
         for points in zip(*curves, strict=False)
     ]
     return Cell(
-        values=members[0].cell,
+        values=values,
+        label=", ".join(f"{key}={shown_value(key, value, norm)}" for key, value in values.items()) or "all",
         jobs=[member.id for member in members],
         rates=rates,
         mean=statistics.fmean(rates) if rates else None,
@@ -258,6 +263,6 @@ def _cell(members: list[Member], reach: float) -> Cell:
         classes=max((each.classes or 0 for each in headlines), default=0) or None,
         diagnostics=sorted({code for each in headlines for code in each.diagnostics}),
         curve=curve,
-        passes_to_reach=next((passes for passes, rate in curve if rate >= reach), None),
+        passes_to_reach=next((passes for passes, rate in curve if rate >= sweep.reach), None),
         errors=sorted({member.error for member in members if member.error}),
     )

@@ -1,13 +1,16 @@
-"""One self-contained HTML page a job or sweep. The dashboard shows the same pages' `main`."""
+"""One self-contained HTML page a job, sweep or gate. The dashboard shows the same pages' `main`."""
 
 import base64
 import json
+import re
 
 import jinja2
+from markupsafe import Markup, escape
 
 from uapforge.files import perturbations
-from uapforge.pipelines.sweeps import SIZE, Sweep
-from uapforge.report import plots, texts
+from uapforge.pipelines.decision import Decision
+from uapforge.pipelines.sweeps import Sweep
+from uapforge.report import charts, gates, plots, texts
 from uapforge.report.summaries import summary_of
 from uapforge.schemas.hardening import HardeningResult
 from uapforge.schemas.results import ClassRate, CurvePoint, Outcome, Result, TagRates
@@ -21,16 +24,14 @@ _templates = jinja2.Environment(
 _templates.filters |= {
     "percent": texts.percent,
     "pretty": lambda value: json.dumps(value, indent=2, ensure_ascii=False),
+    "with_code": lambda text: Markup(re.sub("`([^`]+)`", r"<code>\1</code>", escape(text))),
+    "svg": lambda chart: _data_url("image/svg+xml", plots.svg_of(chart).encode()),
 }
 _templates.globals["caveat"] = texts.CAVEAT
 
 
 def _data_url(media_type: str, content: bytes) -> str:
     return f"data:{media_type};base64,{base64.b64encode(content).decode()}"
-
-
-def _svg(chart: str) -> str:
-    return _data_url("image/svg+xml", chart.encode())
 
 
 def _largest_classes(result: Result) -> list[ClassRate]:
@@ -44,26 +45,26 @@ def _most_changed_tags(result: Result) -> list[TagRates]:
 
 def job_page(outcome: Outcome) -> str:
     result = outcome.result
-    axes: tuple[plots.Axis, ...] = ("passes", "seconds") if outcome.curve else ()
+    axes: tuple[charts.Axis, ...] = ("passes", "seconds") if outcome.curve else ()
     return _templates.get_template("job.html").render(
         result=result,
         finding=texts.finding(result),
         figures=texts.figures(result),
         examples=outcome.evidence.examples,
         delta=_data_url("image/png", perturbations.as_png(outcome.delta, result.patch)),
-        charts={axis: _svg(plots.curves({"fitting batches": outcome.curve}, axis)) for axis in axes},
+        charts=[charts.of_curves({"fitting batches": outcome.curve}, axis) for axis in axes],
         classes=_largest_classes(result),
         tags=_most_changed_tags(result),
     )
 
 
 def hardening_page(result: HardeningResult, curve: list[CurvePoint]) -> str:
-    summary, points = summary_of(result), [(point.gradient_images, point.fooling_rate) for point in curve]
+    summary = summary_of(result)
     return _templates.get_template("hardening.html").render(
         result=result,
         finding=summary.finding,
         summary=summary,
-        chart=_svg(plots.chart({"training": points}, "gradient images", "answers unlike the original's")),
+        chart=charts.of_training(curve),
         classes=[
             (old, new)
             for old in _largest_classes(result.before)
@@ -74,23 +75,20 @@ def hardening_page(result: HardeningResult, curve: list[CurvePoint]) -> str:
 
 
 def sweep_page(sweep: Sweep) -> str:
-    chart, targeted = None, any(cell.targeted_success is not None for cell in sweep.cells)
-    if sweep.request.form == "robustness":
-        if (path := sweep.request.bound) == SIZE:
-            shares = all(cell.values[SIZE] < 1 for cell in sweep.cells)
-            unit, axis = (100, "the patch, in % of the area") if shares else (1, "the patch's side in pixels")
-        else:
-            unit, axis = (1, "ξ") if sweep.request.spec.get("norm") == "l2" else (255, "ξ × 255")
-        points = sorted((cell.values[path] * unit, cell.attacked_rate or 0) for cell in sweep.cells if cell.rates)
-        chart = plots.chart({"mean": points}, axis, "sent to the target" if targeted else "fooling rate", marker="o")
-    elif lines := {cell.label: cell.curve for cell in sweep.cells[:30] if cell.curve}:
-        chart = plots.chart(lines, plots.PASSES, "validation fooling rate", marker=".")
     return _templates.get_template("sweep.html").render(
         sweep=sweep,
         finding=texts.sweep_finding(sweep),
-        targeted=targeted,
+        targeted=any(cell.targeted_success is not None for cell in sweep.cells),
         images=texts.IMAGES,
-        chart=chart and _svg(chart),
+        chart=charts.of_sweep(sweep),
         matrix={(c.values["model"], c.values["scored_on"]): c for c in sweep.cells if sweep.request.models},
         request=sweep.request.model_dump(mode="json"),
     )
+
+
+def gate_page(decision: Decision) -> str:
+    said, headers = (
+        gates.statement_of(decision),
+        {"check_header": gates.CHECK_HEADER, "attack_header": gates.ATTACK_HEADER},
+    )
+    return _templates.get_template("gate.html").render(decision=decision, said=said, finding=said.finding, **headers)

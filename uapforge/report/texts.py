@@ -2,13 +2,13 @@
 
 import re
 from collections.abc import Sequence
+from functools import partial
 from itertools import compress
 from typing import Any
 from xml.etree import ElementTree
 
 from uapforge.errors import printable, sample_of
 from uapforge.pipelines.checks import Check
-from uapforge.pipelines.gate import Decision
 from uapforge.pipelines.sweeps import SIZE, Sweep, shown_value
 from uapforge.schemas.bodies import ListedJob
 from uapforge.schemas.fields import shown_xi
@@ -44,15 +44,15 @@ def percent(rate: float | None) -> str:
 
 
 def finding(result: Result) -> str:
-    spec, controls, partial = result.provenance.spec, result.controls, result.has("partial_perturbation")
+    spec, controls, is_partial = result.provenance.spec, result.controls, result.has("partial_perturbation")
     images = f"{result.images:,} {IMAGES[result.scored_on]} {Processing(**spec['processing']).shown()}".strip()
     images += ", including some that it was fitted on" * result.has("scored_on_fitting_images")
     if patch := result.patch:
-        delta = f"One {'partial ' * partial}{patch.shown()}{',' * (',' in patch.shown())}"
+        delta = f"One {'partial ' * is_partial}{patch.shown()}{',' * (',' in patch.shown())}"
         control = f"a grey patch fools {percent(controls.pattern)}, and one of noise {percent(controls.noise)}"
     else:
         size = f"L∞ {shown_xi(result.linf or 0)}" if spec["norm"] == "linf" else f"L2 {result.l2:.3g}"
-        delta = f"One {'partial ' * partial}δ of {size}"
+        delta = f"One {'partial ' * is_partial}δ of {size}"
         control = f"random noise of that size changes {percent(controls.noise)}"
     sent = "" if result.targeted_success is None else f", and {_sent(result)}"
     found = f"{delta} {_changes(result)} on {percent(result.fooling_rate)} of {images}{sent}; {control}."
@@ -79,16 +79,18 @@ def _sent(result: Result) -> str:
 
 
 def listed_rate(job: ListedJob) -> str:
+    """To stand beside the job's `threat`."""
     if not job.result:
         return ""
     if job.hardens:
         after = "not hardened" if (rate := job.result.hardened_rate) is None else f"{percent(rate)} once hardened"
-        return f"{percent(job.result.fooling_rate)}, {after} {job.processing}".strip()
-    partial = "by a partial δ" * ("partial_perturbation" in job.result.diagnostics)
-    return " ".join(filter(None, (percent(job.result.fooling_rate), job.processing, partial)))
+        return f"{percent(job.result.fooling_rate)}, {after}"
+    caveat = "by a partial δ" * ("partial_perturbation" in job.result.diagnostics)
+    sent = "" if job.result.targeted_success is None else f"({percent(job.result.targeted_success)} sent to the target)"
+    return " ".join(filter(None, (percent(job.result.fooling_rate), sent, caveat)))
 
 
-def _understood(summary: dict[str, Any]) -> str:
+def understood(summary: dict[str, Any]) -> str:
     """Of a dataset."""
     parts = [f"{summary['images']:,} images"]
     parts += [f"split {summary['split']}"] if "split" in summary else []
@@ -162,7 +164,7 @@ def _inputs(result: Result) -> list[tuple[str, str]]:
         rows.append(("The stored δ is from", job + (scored and f", scored {scored}")))
     for field, title in (("dataset", "Dataset"), ("eval_dataset", "Scored dataset")):
         if summary := provenance.datasets.get(provenance.spec[field]):
-            rows.append((title, _understood(summary)))
+            rows.append((title, understood(summary)))
     return rows + [
         (f"SHA-256 of {file}", sha256) for files in provenance.files.values() for file, sha256 in files.items()
     ]
@@ -196,11 +198,12 @@ def _smallest_bound(sweep: Sweep) -> str:
     if best.half < 0.495:
         goal = f"fools {best.half:.0%} of the images, half the ceiling for {best.classes} classes,"
     path = sweep.request.bound
+    shown = partial(shown_value, path, norm=sweep.request.spec.get("norm"))
     bound, enough = ("patch", sweep.size_for_half) if path == SIZE else ("ξ", sweep.xi_for_half)
     if enough is not None:
-        return f"The smallest {bound} tried that {goal} is {shown_value(path, enough)}."
-    most = f"the most is {percent(best.attacked_rate)}, at {shown_value(path, best.values[path])}"
-    return f"No {bound} tried, up to {shown_value(path, sweep.cells[-1].values[path])}, {goal.rstrip(',')}; {most}."
+        return f"The smallest {bound} tried that {goal} is {shown(enough)}."
+    most = f"the most is {percent(best.attacked_rate)}, at {shown(best.values[path])}"
+    return f"No {bound} tried, up to {shown(sweep.cells[-1].values[path])}, {goal.rstrip(',')}; {most}."
 
 
 def _transfer(sweep: Sweep) -> str:
@@ -238,17 +241,12 @@ def sweep_rows(sweep: Sweep) -> list[list[str]]:
 
 
 def escaped(text: str) -> str:
-    return re.sub(r"([\\`*_\[\]<>|#!&~@$:])", r"\\\1", " ".join(text.split()))
+    return re.sub(r"([\\`*\[\]<>|#!&~@$]|:(?![\s\d])|(?<![^\W_])_|_(?![^\W_]))", r"\\\1", " ".join(text.split()))
 
 
 def table(header: Sequence[str], rows: Sequence[Sequence[str]]) -> str:
     lines = [header, ["---"] * len(header), *([escaped(cell) for cell in row] for row in rows)]
     return "\n".join(f"| {' | '.join(line)} |" for line in lines)
-
-
-def gate_markdown(decision: Decision) -> str:
-    checks = table(("Check", "Verdict", "Finding"), [(c.name, c.verdict, c.reason) for c in decision.checks])
-    return f"## Robustness gate for {escaped(decision.model)}: {decision.verdict}\n\n{checks}\n\n{CAVEAT}\n"
 
 
 def junit(suite_name: str, checks: Sequence[Check]) -> str:
@@ -263,8 +261,10 @@ def junit(suite_name: str, checks: Sequence[Check]) -> str:
     suite = ElementTree.SubElement(
         suites, "testsuite", {k: str(n) for k, n in counts.items()}, name=printable(suite_name)
     )
+    several = len({check.threat for check in checks} - {None}) > 1
     for check in checks:
-        case = ElementTree.SubElement(suite, "testcase", classname="uapforge", name=check.name)
+        name = f"{check.name} {check.threat}" if several and check.threat else check.name
+        case = ElementTree.SubElement(suite, "testcase", classname="uapforge", name=printable(name))
         tag = {"passed": "system-out", "failed": "failure", "inconclusive": "error"}[check.verdict]
         reason = printable(check.reason)
         ElementTree.SubElement(case, tag, {} if check.verdict == "passed" else {"message": reason}).text = reason

@@ -1,21 +1,20 @@
 """What the API sends, as typed models for the server and the client alike."""
 
 from datetime import datetime
-from typing import Annotated, Any, Literal
+from typing import Any, Literal
 
-from pydantic import StringConstraints, computed_field
+from pydantic import computed_field
 
-from uapforge.schemas.fields import AssetKind, Strict
+from uapforge.schemas.fields import AssetKind, Name, Strict
 from uapforge.schemas.hardening import HardeningResult
 from uapforge.schemas.options import Processing
 from uapforge.schemas.patch import shown_size
 from uapforge.schemas.results import Cost, CurvePoint, Record, Result, ScoredOn
+from uapforge.schemas.spec import shown_goal
 
 Status = Literal["queued", "running", "succeeded", "failed", "cancelled"]
 Role = Literal["read", "submit", "admin"]
 ENDED: tuple[Status, ...] = ("succeeded", "failed", "cancelled")
-NAME_PATTERN = r"^[A-Za-z0-9][A-Za-z0-9._-]{0,99}$"
-Name = Annotated[str, StringConstraints(pattern=NAME_PATTERN)]
 
 
 class Progress(Record):
@@ -29,6 +28,8 @@ class Progress(Record):
     gradient_images: int = 0
     fooling_rate: float | None = None
     """On the latest fitting batches; not held out."""
+    seconds: float = 0
+    """Since a worker began this attempt."""
 
 
 class Failure(Record):
@@ -68,6 +69,7 @@ class Pin(Record):
     name: str
     sha256: str | None = None
     """Of the upload that the name meant at submission; none for a hub model or another job's δ."""
+    version: int | None = None
 
 
 class _JobFields(Record):
@@ -81,6 +83,7 @@ class _JobFields(Record):
     attempt: int
     resumed_from_step: int | None
     sweep_id: str | None
+    gate_id: str | None = None
     created_at: datetime
     started_at: datetime | None
     finished_at: datetime | None
@@ -92,6 +95,14 @@ class _JobFields(Record):
         size = (self.spec.get("patch") or {}).get("size")
         patch = f"under a patch of {shown_size(size)}" if size else ""
         return f"{patch} {Processing(**self.spec['processing']).shown()}".strip()
+
+    @computed_field  # type: ignore[prop-decorator]
+    @property
+    def threat(self) -> str:
+        """As in "at L∞ 10/255 after JPEG at quality 50"."""
+        if self.spec.get("perturbation"):  # which has its own size
+            return f"under a stored δ {Processing(**self.spec['processing']).shown()}".strip()
+        return shown_goal(self.spec)
 
     @property
     def hardens(self) -> bool:

@@ -4,7 +4,16 @@ import math
 import re
 from typing import Annotated, Literal
 
-from pydantic import AfterValidator, BaseModel, BeforeValidator, ConfigDict, Field, StringConstraints
+from pydantic import (
+    AfterValidator,
+    BaseModel,
+    BeforeValidator,
+    ConfigDict,
+    Field,
+    StringConstraints,
+    ValidatorFunctionWrapHandler,
+    WrapValidator,
+)
 
 LEVEL = 1 / 255
 """One step of an 8-bit pixel, on the [0, 1] scale."""
@@ -22,6 +31,23 @@ def _least_first(given: object) -> object:
     return tuple(sorted(given)) if isinstance(given, tuple) else given
 
 
+def described_as(form: str) -> WrapValidator:
+    """One sentence for any bad value, in place of a regular expression or an error for each member of a union."""
+
+    def validate(given: object, parse: ValidatorFunctionWrapHandler) -> object:
+        try:
+            return parse(given)
+        except ValueError:
+            raise ValueError(f"give {form}") from None
+
+    return WrapValidator(validate)
+
+
+def one_or_two(span: str) -> WrapValidator:
+    """For a `Range`."""
+    return described_as(f"a number from {span}, or two as the least and the most")
+
+
 def fraction(value: object) -> object:
     if isinstance(value, bool):
         raise ValueError('give a number or a fraction such as "10/255"')
@@ -36,6 +62,9 @@ def fraction(value: object) -> object:
 
 Text = Annotated[str, StringConstraints(min_length=1, max_length=200), AfterValidator(_printable)]
 Reference = Annotated[str, StringConstraints(min_length=1, max_length=1024), AfterValidator(_printable)]
+NAME_PATTERN = r"^[A-Za-z0-9][A-Za-z0-9._-]{0,99}$"
+NAME_FORM = "a name of up to 100 letters, digits, dots, dashes and underscores, that starts with a letter or digit"
+Name = Annotated[str, StringConstraints(pattern=NAME_PATTERN), described_as(NAME_FORM)]
 Xi = Annotated[float, Field(gt=0), BeforeValidator(fraction, json_schema_input_type=float | str)]
 Share = Annotated[float, Field(gt=0, le=1)]
 Count = Annotated[int, Field(ge=1, le=10**9)]
@@ -55,10 +84,10 @@ def levels_within(xi: float) -> int:
     return math.floor(min(xi, 1) * 255 + 1e-5)
 
 
-def shown_xi(xi: float) -> str:
-    """As people write it: in levels where it is a whole number of them."""
+def shown_xi(xi: float, norm: str = "linf") -> str:
+    """As people write it: under L∞, in levels where it is a whole number of them."""
     levels = round(xi * 255)
-    return f"{levels}/255" if abs(xi * 255 - levels) < 1e-4 and xi < 0.5 else f"{xi:.4g}"
+    return f"{levels}/255" if norm == "linf" and abs(xi * 255 - levels) < 1e-4 else f"{xi:.4g}"
 
 
 def ends_of(given: Range[float]) -> tuple[float, float]:

@@ -1,5 +1,6 @@
 """A model folder's `config.json`, in timm's hub layout. Needs no torch."""
 
+import re
 from collections.abc import Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
@@ -9,6 +10,7 @@ from pydantic import BaseModel, ConfigDict, Field, field_validator, model_valida
 
 from uapforge import limits
 from uapforge.errors import InputError, parsed, sample_of
+from uapforge.schemas.fields import Strict, fraction
 from uapforge.schemas.tasks import TaskName
 
 Side = Annotated[int, Field(ge=1, le=limits.INPUT_SIDE)]
@@ -121,6 +123,47 @@ class Description:
         }
         config = {"architecture": architecture, "task": self.task, "pretrained_cfg": values}
         return parsed(ModelConfig, config | {key: value for key, value in stated.items() if value or value == 0})
+
+
+class Conversion(Strict):
+    """The options of `models add`, as they are typed."""
+
+    arch: str | None = None
+    task: str | None = None
+    mean: str | None = None
+    std: str | None = None
+    pixel_range: int | None = None
+    channel_order: str | None = None
+    input_size: str | None = None
+    crop_pct: float | None = None
+    interpolation: str | None = None
+    classes: str | None = None
+    """One name a line, in the order of the outputs."""
+    output: str | None = None
+    weights: str | None = None
+    transform_input: bool | None = None
+
+    def description(self) -> Description:
+        sides = self._numbers("input_size")
+        preprocessing = self.model_dump(include={"crop_pct", "interpolation", "pixel_range"}) | {
+            "mean": self._numbers("mean"),
+            "std": self._numbers("std"),
+            "input_size": sides * 2 if sides and len(sides) == 1 else sides,
+            "channel_order": self.channel_order and self.channel_order.lower(),
+        }
+        return Description(
+            {key: value for key, value in preprocessing.items() if value is not None},
+            [line.strip() for line in (self.classes or "").splitlines() if line.strip()],
+            model_args=self.model_dump(include={"transform_input"}, exclude_none=True),
+            **self.model_dump(include={"task", "output", "weights"}),
+        )
+
+    def _numbers(self, option: str) -> list[Any] | None:
+        text = getattr(self, option)
+        try:
+            return [fraction(part) for part in re.split(r"[\s,x×]+", text.strip("[]() "))] if text else None
+        except ValueError:
+            raise InputError(f"--{option.replace('_', '-')} takes numbers between commas, not {text!r}") from None
 
 
 def evident_output(names: Sequence[str], given: str | int | None) -> str | None:

@@ -4,7 +4,7 @@ from typing import Annotated, Literal
 
 from pydantic import Field
 
-from uapforge.schemas.fields import Count, Range, Reference, Share, Strict, shown_range
+from uapforge.schemas.fields import Count, Range, Reference, Share, Strict, one_or_two, shown_range
 
 PriorName = Literal[
     "uniform",
@@ -96,11 +96,11 @@ class Hardening(Strict):
 class Processing(Strict):
     """What happens to every image, clean or perturbed, before the model sees it. δ is fitted and scored through it."""
 
-    resize: Range[_Scale] | None = None
+    resize: Annotated[Range[_Scale], one_or_two("0.05 to 4")] | None = None
     """Scale by this factor, and back to the model's input size. With `[least, most]`, each image gets its own."""
     bit_depth: Annotated[int, Field(ge=1, le=8)] | None = None
     """Keep this many bits a channel."""
-    jpeg_quality: Range[_Quality] | None = None
+    jpeg_quality: Annotated[Range[_Quality], one_or_two("1 to 100")] | None = None
     """Save as JPEG at this quality, and read back. It may be a range too."""
 
     def shown(self) -> str:

@@ -1,16 +1,19 @@
 """A patch: a sticker that replaces a part of each image, in place of a δ that is added to all of it."""
 
 import math
-from typing import Annotated, Any, Literal
+from typing import Annotated, Literal
 
-from pydantic import Field, ValidatorFunctionWrapHandler, field_validator
+from pydantic import AfterValidator, BeforeValidator, Field
 
 from uapforge import limits
-from uapforge.schemas.fields import Range, Strict, ends_of, shown_range
+from uapforge.schemas.fields import Range, Strict, described_as, ends_of, one_or_two, shown_range
 
 Place = Literal["anywhere", "centre", "top_left", "top_right", "bottom_left", "bottom_right"]
 Region = tuple[float, float, float, float]
-PatchSize = Annotated[int, Field(ge=1, le=limits.INPUT_SIDE)] | Annotated[float, Field(gt=0, lt=1)]
+PatchSize = Annotated[
+    Annotated[int, Field(ge=1, le=limits.INPUT_SIDE)] | Annotated[float, Field(gt=0, lt=1)],
+    described_as("a side in pixels, such as 48, or a share of the image's area under 1, such as 0.05"),
+]
 _Position = Annotated[float, Field(ge=0, le=1)]
 
 _REGIONS: dict[Place, Region] = {
@@ -21,10 +24,20 @@ _REGIONS: dict[Place, Region] = {
     "bottom_left": (0, 0.75, 0.25, 1),
     "bottom_right": (0.75, 0.75, 1, 1),
 }
-_FORMS = {
-    "size": "a side in pixels, such as 48, or a share of the image's area under 1, such as 0.05",
-    "place": f"one of {', '.join(_REGIONS)}, or [left, top, right, bottom] as shares from 0 to 1",
-}
+
+
+def _not_inverted(place: Place | Region) -> Place | Region:
+    if isinstance(place, tuple) and (place[0] > place[2] or place[1] > place[3]):
+        raise ValueError("a region is [left, top, right, bottom], and not a corner with a width and a height")
+    return place
+
+
+_Where = Annotated[
+    Place | tuple[_Position, _Position, _Position, _Position],
+    BeforeValidator(lambda given: "centre" if given == "center" else given),
+    described_as(f"one of {', '.join(_REGIONS)}, or [left, top, right, bottom] as shares from 0 to 1"),
+    AfterValidator(_not_inverted),
+]
 
 
 class Patch(Strict):
@@ -34,27 +47,16 @@ class Patch(Strict):
     """The side in pixels at the model's input; or, under 1, a share of the area. A stored patch has its own."""
     shape: Literal["square", "circle"] = "square"
     """A circle's `size` is its diameter."""
-    place: Place | tuple[_Position, _Position, _Position, _Position] = "anywhere"
+    place: _Where = "anywhere"
     """Where the patch's centre may lie: a name, or `[left, top, right, bottom]` as shares of the image."""
     rotation: Annotated[float, Field(ge=0, le=180)] = 0
     """Turn it by up to this many degrees, either way."""
-    scale: Range[Annotated[float, Field(ge=0.25, le=4)]] = 1
+    scale: Annotated[Range[Annotated[float, Field(ge=0.25, le=4)]], one_or_two("0.25 to 4")] = 1
     """Multiply its side by this."""
-    brightness: Range[Annotated[float, Field(ge=0.1, le=4)]] = 1
+    brightness: Annotated[Range[Annotated[float, Field(ge=0.1, le=4)]], one_or_two("0.1 to 4")] = 1
     """Multiply its pixels by this."""
-    blur: Range[Annotated[float, Field(ge=0, le=8)]] = 0
+    blur: Annotated[Range[Annotated[float, Field(ge=0, le=8)]], one_or_two("0 to 8")] = 0
     """The standard deviation in pixels of a Gaussian blur."""
-
-    @field_validator("size", "place", mode="wrap")
-    @classmethod
-    def _with_one_message(cls, given: Any, parse: ValidatorFunctionWrapHandler, info: Any) -> Any:
-        try:
-            parsed = parse("centre" if given == "center" else given)
-        except ValueError:
-            raise ValueError(f"give {_FORMS[info.field_name]}") from None
-        if isinstance(parsed, tuple) and (parsed[0] > parsed[2] or parsed[1] > parsed[3]):
-            raise ValueError("a region is [left, top, right, bottom], and not a corner with a width and a height")
-        return parsed
 
     @property
     def region(self) -> Region:

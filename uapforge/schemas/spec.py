@@ -10,7 +10,19 @@ from pydantic import (
 )
 
 from uapforge.errors import InputError
-from uapforge.schemas.fields import AssetKind, Count, Reference, Seed, Share, Strict, Text, Xi, levels_within, shown_xi
+from uapforge.schemas.fields import (
+    AssetKind,
+    Count,
+    Reference,
+    Seed,
+    Share,
+    Strict,
+    Text,
+    Xi,
+    described_as,
+    levels_within,
+    shown_xi,
+)
 from uapforge.schemas.options import Budget, Hardening, Norm, Prior, PriorName, Processing, RecipeName, Tuning
 from uapforge.schemas.patch import Patch
 from uapforge.schemas.tasks import TaskName, Threshold
@@ -20,6 +32,15 @@ _FOR_HARDENING = (
     *("harden", "model", "dataset", "eval_dataset", "norm", "xi", "min_psnr", "processing", "budget", "holdout"),
     *("max_scored", "task", "single_class", "ignore_labels", "seed", "split_seed", "priority", "tags"),
 )
+THREAT_FIELDS = ("norm", "xi", "min_psnr", "patch", "processing", "target", "target_present")
+"""What an attacker may do, and wants."""
+_Target = Annotated[
+    Annotated[int, Field(ge=0, le=10**7)] | Text, described_as("a class's name, or its index, counted from 0")
+]
+_Tags = Annotated[
+    Annotated[tuple[Text, ...], Field(max_length=32)] | Annotated[dict[Text, Text], Field(max_length=32)],
+    described_as("a list of up to 32 tags, or keys and values, each of 1 to 200 printable characters"),
+]
 
 
 class JobSpec(Strict):
@@ -49,7 +70,7 @@ class JobSpec(Strict):
     """Measure the validation split every so many gradient images. Twenty times a job with `stop_at`."""
     min_psnr: Annotated[float, Field(gt=0, le=70)] | None = None
     """A floor in dB on the PSNR of the perturbed images."""
-    target: Annotated[int, Field(ge=0, le=10**7)] | Text | None = None
+    target: _Target | None = None
     """Push every image toward this class or tag, by index or name."""
     target_present: bool = True
     """For a multi-label model: whether the `target` tag is forced on. `false` forces it off."""
@@ -95,7 +116,7 @@ class JobSpec(Strict):
     """If the same job on the same weights and images is still in the cache, give its result and attack nothing."""
     priority: Annotated[int, Field(ge=-10, le=10)] = 0
     """Higher goes first among a project's queued jobs."""
-    tags: Annotated[tuple[Text, ...], Field(max_length=32)] | Annotated[dict[Text, Text], Field(max_length=32)] = ()
+    tags: _Tags = ()
     """Words, or keys and values, to filter jobs by."""
 
     @model_validator(mode="before")
@@ -195,6 +216,27 @@ class JobSpec(Strict):
         ]
         return [(field, kind, name) for field, kind, names in fields for name in names if name]
 
+    def shortest(self) -> dict[str, Any]:
+        """Without the fields that would be filled in the same, so that none outlives a change of recipe or norm."""
+        whole, values = self.model_dump(mode="json"), self.model_dump(mode="json")
+
+        def means_the_same() -> bool:
+            try:
+                return JobSpec.model_validate(values).model_dump(mode="json") == whole
+            except ValueError:
+                return False
+
+        def prune(block: dict[str, Any]) -> None:
+            for field in list(block):
+                value = block.pop(field)
+                if not means_the_same():
+                    block[field] = value
+                    if isinstance(value, dict):
+                        prune(value)
+
+        prune(values)
+        return values
+
     def tag_list(self) -> list[str]:
         """Tags as words, with `key=value` for a mapping."""
         tags = self.tags
@@ -221,3 +263,9 @@ def shown_threat(spec: dict[str, Any], with_bound: bool = True) -> str:
         bound = f"at L∞ {shown_xi(spec['xi'])}" if spec["norm"] == "linf" else f"at L2 {spec['xi']:.3g}"
         bound += f" and {spec['min_psnr']:g} dB" if spec["min_psnr"] else ""
     return f"{bound * with_bound} {Processing(**spec['processing']).shown()}".strip()
+
+
+def shown_goal(spec: dict[str, Any]) -> str:
+    """The threat, with any target."""
+    aim = "toward" if spec.get("target_present", True) else "to remove"
+    return shown_threat(spec) + ("" if spec["target"] is None else f", {aim} {spec['target']}")

@@ -1,4 +1,4 @@
-"""Keeps the broker and the file store in step with the database. Every API and worker runs one."""
+"""Keeps gates, the broker and the file store in step with the database. Every API and worker runs one."""
 
 import logging
 import threading
@@ -10,6 +10,7 @@ from uapforge.db import assets, jobs, queue, workers
 from uapforge.db.database import Database
 from uapforge.service.broker import Broker
 from uapforge.service.file_store import FileStore
+from uapforge.service.gate_steps import advance_gates
 from uapforge.settings import Settings
 
 log = logging.getLogger(__name__)
@@ -53,8 +54,10 @@ class Reconciler:
         self.settings, self.database, self.broker, self.file_store = settings, database, broker, FileStore(settings)
         self._reached_at = self._lenient_until = time.monotonic()
         self.waking = Repeater(self.wake_workers, 1)
+        self.gating = Repeater(self.move_gates_on, 1)
         self.threads = [
             self.waking,
+            self.gating,
             Repeater(self.requeue_expired, settings.lease_seconds / 10),
             Repeater(self.free_space, settings.lease_seconds),
         ]
@@ -64,6 +67,10 @@ class Reconciler:
             wanted = workers.any_idle(connection) and queue.claimable(connection, _WAKE_UPS)
         if wanted:
             self.broker.top_up(wanted)
+
+    def move_gates_on(self) -> None:
+        if advance_gates(self.settings, self.database):
+            self.waking.nudge()
 
     def requeue_expired(self) -> None:
         """No lease could be renewed while the database was away, so workers first get the time to."""

@@ -1,7 +1,6 @@
 """The warm process that runs one job after another. It never touches the database."""
 
 import gc
-import io
 import logging
 import os
 import queue
@@ -129,7 +128,7 @@ def _with_deltas(order: Order) -> Inputs:
             raise InputError(
                 f"job {job_id} left no δ: it hardened a model, failed, or was cancelled before its first step"
             )
-        inputs.add_perturbation(job_id, np.load(io.BytesIO(data)), origin)
+        inputs.add_perturbation(job_id, perturbations.decode(data), origin)
     return inputs
 
 

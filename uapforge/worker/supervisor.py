@@ -19,8 +19,9 @@ from uapforge.db import artifacts, assets, queue, workers
 from uapforge.db.database import Database
 from uapforge.db.queue import Claim
 from uapforge.errors import LimitError, OutageError, UapforgeError, printable
-from uapforge.schemas.bodies import Failure
+from uapforge.schemas.bodies import Failure, Progress
 from uapforge.schemas.hardening import HardeningOutcome
+from uapforge.service.gate_steps import advance_gates
 from uapforge.service.reconciler import Repeater
 from uapforge.settings import Settings
 from uapforge.worker import new_models
@@ -28,6 +29,8 @@ from uapforge.worker.child import JobProcess
 from uapforge.worker.messages import Checkpoint, Ending, Failed, Finished, Fitting, Message, Order, Outage, Report
 
 log = logging.getLogger(__name__)
+_QUIET_SECONDS = 1.5
+"""After this long without a report, as in loading or scoring, the last is repeated with the time so far."""
 _TOO_LATE = "finished too late: it was cancelled, or its lease had gone"
 
 
@@ -66,12 +69,15 @@ class Supervisor:
                 self._replace_child()  # or it would report this job's result as the next one's
                 raise
             log.info(ending, extra={"job_id": claim.job_id})
+            with contextlib.suppress(UapforgeError):  # a reconciler would take this step too, but a second later
+                advance_gates(self.settings, self.database)
 
     def _supervise(self, claim: Claim) -> str:
         lease = self.settings.lease_seconds
         if order := self._write(_order_for, claim, lease):
             self.child.give(order)
-        renewed_at = heard_at = time.monotonic()
+        renewed_at = heard_at = self._began_at = self._reported_at = time.monotonic()
+        self._progress = Progress(phase="loading")
         try:
             while not self.stopping():
                 held = True
@@ -82,6 +88,8 @@ class Supervisor:
                     held, heard_at = self._record(claim, message), time.monotonic()
                 elif time.monotonic() - heard_at > self.settings.stall_seconds:
                     return self._retry(claim, f"the job did no work for {self.settings.stall_seconds:g} s")
+                if held and time.monotonic() - self._reported_at > _QUIET_SECONDS:
+                    held = self._record(claim, Report(self._progress, [], None))
                 if held and time.monotonic() - renewed_at > min(1, lease / 4):
                     held, renewed_at = bool(self._write(queue.heartbeat, claim, lease)), time.monotonic()
                 if not held and not self.stopping():
@@ -95,7 +103,11 @@ class Supervisor:
     def _record(self, claim: Claim, message: Message) -> bool:
         """Whether the job is still ours."""
         if isinstance(message, Report):
-            return bool(self._write(queue.report, claim, message.progress, message.points, message.delta))
+            self._reported_at = time.monotonic()
+            self._progress = message.progress.model_copy(
+                update={"seconds": round(self._reported_at - self._began_at, 1)}
+            )
+            return bool(self._write(queue.report, claim, self._progress, message.points, message.delta))
         if isinstance(message, Fitting):
             return bool(self._write(queue.begin_fitting, claim, message.origin))
         if isinstance(message, Checkpoint):
@@ -166,6 +178,9 @@ def _order_for(connection: Any, claim: Claim, lease_seconds: float) -> Order | N
         return None
     stored = [pin for pin in claim.inputs if "key" in pin]
     files = {(pin["kind"], pin["name"]): assets.stored_file(connection, pin["key"]) for pin in stored}
-    needed = [pin["job"] for pin in claim.inputs if "job" in pin]
-    deltas = {job: (artifacts.get(connection, job, "delta"), artifacts.origin(connection, job)) for job in needed}
+    needed = {pin["name"]: pin["job"] for pin in claim.inputs if "job" in pin}
+    deltas = {
+        name: (artifacts.get(connection, job, "delta"), artifacts.origin(connection, job))
+        for name, job in needed.items()
+    }
     return Order(claim.job_id, claim.spec, files, deltas, artifacts.checkpoint(connection, claim.job_id))

@@ -91,6 +91,9 @@ class Monitor(Stateful):
                 if self.reached:
                     return
                 self.callbacks.resumable(self.steps, save)
+            else:
+                cost = self.problem.cost
+                self.callbacks.step(self.steps, cost.gradient_images, cost.seconds, self.budget.fraction)
         if self.rows[-1]["step"] < self.steps:
             self._add_point(descent, until >= 1, so_far)
 

@@ -1,4 +1,4 @@
-"""Turns a training checkpoint into a model folder. Runs on the client: a server never unpickles."""
+"""Turns a training checkpoint into a model folder."""
 
 import contextlib
 import json

@@ -1,17 +1,15 @@
 """Finds a network's weights in a training checkpoint, among wrappers, copies and the trainer's own state."""
 
-import argparse
 import re
 from collections import Counter
-from collections.abc import Collection, Iterator, Mapping
-from pathlib import Path, PosixPath
-from typing import Any
+from collections.abc import Collection
+from pathlib import Path
 
-import numpy as np
 import safetensors.torch
 import torch
 from torch import Tensor
 
+from uapforge.core.models.torch_files import read_tensors
 from uapforge.errors import InputError, sample_of
 
 Weights = dict[str, Tensor]
@@ -19,27 +17,17 @@ _WRAPPERS = re.compile(r"(?:^|(?<=\.))(?:(?:module|_orig_mod)\.)+")
 """What DataParallel and torch.compile put into names."""
 _TOP = "."
 _OPTIMIZER_STATE = re.compile(r"(^|\.)state\.\d+\.")
-_PLAIN_DATA: list[Any] = [
-    *(argparse.Namespace, PosixPath, np.dtype, np.float64(0).__reduce__()[0]),
-    *(np.dtypes.Float64DType, np.dtypes.Float32DType, np.dtypes.Int64DType),
-]
-"""What trainers save beside the weights, and that runs no code when it is read: arguments, and NumPy's numbers."""
 
 
 def read(file: Path) -> Weights:
     """Every tensor, under the keys that lead to it, joined by dots."""
     try:
-        if file.suffix == ".safetensors":
-            content: object = safetensors.torch.load_file(file)
-        else:
-            with torch.serialization.safe_globals(_PLAIN_DATA):
-                content = torch.load(file, map_location="cpu", weights_only=True)
-    except Exception as error:  # the unpickler fails in many ways on a file that is no checkpoint
+        tensors = (safetensors.torch.load_file if file.suffix == ".safetensors" else read_tensors)(file)
+    except Exception as error:  # a file that is no checkpoint fails in many ways
         raise InputError(
-            f"{file.name} cannot be read without running code, or is no checkpoint ({type(error).__name__}); "
+            f"{file.name} cannot be read without running code, or is no checkpoint ({str(error)[:200]}); "
             "save `model.state_dict()` with torch.save, or export the model to ONNX"
         ) from error
-    tensors = dict(_flattened(content, ""))
     unwrapped = {unwrapped_name(key): tensor for key, tensor in tensors.items()}
     if not tensors:
         raise InputError(f"{file.name} holds no state dict")
@@ -54,12 +42,6 @@ def write(weights: Weights, folder: Path, notes: dict[str, str] | None = None) -
 
 def unwrapped_name(key: str) -> str:
     return _WRAPPERS.sub("", key)
-
-
-def _flattened(content: object, prefix: str) -> Iterator[tuple[str, Tensor]]:
-    listed = enumerate(content) if isinstance(content, list | tuple) else ()
-    for key, value in content.items() if isinstance(content, Mapping) else listed:
-        yield from [(f"{prefix}{key}", value)] if isinstance(value, Tensor) else _flattened(value, f"{prefix}{key}.")
 
 
 def choose(tensors: Weights, wanted: Collection[str], given: str | None) -> str:

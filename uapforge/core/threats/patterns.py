@@ -21,8 +21,10 @@ class Pattern:
 
     @property
     def name(self) -> str:
-        periods = "×".join(f"{2 / rate:.3g}" if rate else "∞" for rate in (self.down, self.across))
-        return f"{'green-magenta' if self.coloured else 'grey'} wave of period {periods} px"
+        rates = {"down": self.down, "across" if self.across > 0 else "leftward": abs(self.across)}
+        periods = " and ".join(f"{2 / rate:.3g} px {way}" for way, rate in rates.items() if rate)
+        colour = "green-magenta" if self.coloured else "grey"
+        return f"{colour} wave that repeats every {periods}" if periods else f"even {colour} shift"
 
     def signs(self, shape: tuple[int, int, int]) -> Tensor:
         channels, height, width = shape

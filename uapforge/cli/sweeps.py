@@ -1,4 +1,4 @@
-"""`sweep` and `gate`."""
+"""`sweep`."""
 
 from pathlib import Path
 from typing import Annotated
@@ -6,7 +6,7 @@ from typing import Annotated
 from typer import Context, Exit, Option
 
 from uapforge.cli import display, options, output_folder
-from uapforge.errors import InputError, SetupError, parsed
+from uapforge.errors import SetupError, parsed
 
 
 def sweep(
@@ -78,60 +78,3 @@ def sweep(
         print(texts.sweep_finding(done), end="\n\n")
         display.print_table(texts.sweep_rows(done))
     raise Exit(0 if done.status == "succeeded" else SetupError.exit_code)
-
-
-def gate(
-    context: Context,
-    policy_file: Annotated[Path, Option("--policy", help="The limits, in JSON or YAML.")],
-    model: Annotated[str, Option(help="The model to judge: a folder, a registered name or a hub name.")],
-    out: options.Out,
-    dataset: options.Dataset = None,
-    eval_dataset: options.EvalDataset = None,
-    split: options.Split = None,
-    images_from: options.ImagesFrom = None,
-    labels_from: options.LabelsFrom = None,
-    eval_split: options.EvalSplit = None,
-    baseline: Annotated[str | None, Option(help="The model to compare with, for max_regression.")] = None,
-    baseline_job: Annotated[list[str] | None, Option(help="Or earlier runs on it: job ids, or their folders.")] = None,
-    fields: options.Fields = None,
-    url: options.Url = None,
-    as_json: options.Json = False,
-) -> None:
-    """Check a model against a policy. Exits 0 if it passes, 1 if it fails, 3 if that cannot be told."""
-    from uapforge.pipelines.checks import Check, Run
-    from uapforge.pipelines.gate import EXIT_CODES, Decision, judge
-    from uapforge.pipelines.policy import Policy
-    from uapforge.report import texts
-    from uapforge.schemas.spec import JobSpec
-
-    output_folder.clear(out, {"gate.json", "gate.xml", "gate.md"})
-    policy = parsed(Policy, options.read_mapping(policy_file), str(policy_file))
-    spec = options.with_fields(policy.spec, {"dataset": dataset, "eval_dataset": eval_dataset}, fields)
-    policy = policy.model_copy(update={"spec": options.with_choices(spec, context.params)})
-    if (policy.max_regression is not None) != bool(baseline or baseline_job) or (baseline and baseline_job):
-        raise InputError("max_regression in the policy goes with one of --baseline and --baseline-job")
-    policy.specs(model)  # refuse a bad spec before any work
-    runner = options.runner_for(url)
-    earlier = [runner.earlier(job) for job in baseline_job or ()]
-    output_folder.clear_gate_runs(out)
-
-    def attack(spec: JobSpec, name: str) -> Run:
-        display.note(f"Attacking {spec.model}: {name}")
-        if name.startswith("model") and (out / name / "result.json").exists():
-            output_folder.move(out / name, out / "model-brief")
-        return runner.run(spec, out / name)
-
-    try:
-        checks = judge(policy, model, baseline or earlier, attack)
-    except SetupError as error:
-        checks = [Check(name="set_up", verdict="inconclusive", reason=str(error))]
-    decision = Decision.of(model, checks)
-    (out / "gate.json").write_text(decision.model_dump_json(indent=2), "utf-8")
-    (out / "gate.xml").write_text(texts.junit(model, checks), "utf-8")
-    (out / "gate.md").write_text(texts.gate_markdown(decision), "utf-8")
-    if as_json:
-        display.print_json(decision)
-    else:
-        display.print_table([(check.name, check.verdict, check.reason) for check in checks])
-        print(f"\nGate: {decision.verdict}")
-    raise Exit(EXIT_CODES[decision.verdict])
