@@ -1,10 +1,20 @@
-// The public API. The token travels in a header, never in a URL or cookie, so no other site can act with it.
-import { h } from "./dom.js";
+// Every request to the public API, with its time-out and retries.
+// The token travels in a header, never in a URL or cookie, so no other site can act with it.
+
+const TRIES = 3;
+const SECONDS = 10;
+const SILENT_UPLOAD_SECONDS = 30;
+/** For what the server has to draw, load or send at length. */
+export const SLOW = { seconds: 120 };
 
 export const session = {
   caller: null,
   get token() {
     return sessionStorage.getItem("token");
+  },
+  may(role) {
+    const roles = ["read", "submit", "admin"];
+    return roles.indexOf(this.caller.role) >= roles.indexOf(role);
   },
 };
 
@@ -13,95 +23,92 @@ export function signOut() {
   location.reload();
 }
 
+/** The server has said no. `problems` has the path of each field at fault. */
 export class Refusal extends Error {
   constructor(status, detail) {
-    const path = (problem) => problem.loc.slice(1).join(".");
-    const fields = Array.isArray(detail) ? detail.map((problem) => ({ path: path(problem), message: problem.msg, choices: problem.choices })) : undefined;
-    super(fields ? fields.map(({ message }) => message).join("\n") : detail);
-    Object.assign(this, { status, fields });
+    const listed = Array.isArray(detail) ? detail : [{ loc: [], msg: detail }];
+    const problems = listed.map(({ loc, msg, choices }) => ({ path: loc.slice(1).join("."), message: msg, choices }));
+    super(problems.map(({ message }) => message).join("\n"));
+    Object.assign(this, { status, problems });
   }
 }
 
-export const isOutage = (error) => !(error instanceof Refusal) || error.status >= 500;
+/** The same request may work later. */
+export class Outage extends Error {}
 
-export async function request(path, { json, token = session.token, headers = {}, ...options } = {}) {
-  const banner = document.getElementById("offline");
-  if (json) Object.assign(headers, { "Content-Type": "application/json" });
-  const init = { body: json && JSON.stringify(json), ...options, headers: { ...headers, Authorization: `Bearer ${token}` } };
-  const response = await fetch(`v1/${path}`, init).catch((error) => {
-    banner.hidden = error.name === "AbortError";
-    throw error;
-  });
-  banner.hidden = response.status < 502;
-  if (response.status === 401 && token === session.token) signOut();
-  if (response.ok) return response;
-  throw new Refusal(response.status, (await response.json().catch(() => ({}))).detail ?? response.statusText);
+function failure(status, detail) {
+  if (status < 500) return new Refusal(status, detail ?? `The request was refused with status ${status}.`);
+  if (detail) return new Outage(`The server cannot answer now: ${detail}.`);
+  return new Outage(status === 500 ? "The server failed with an error; its log has the cause." : `The server does not answer (status ${status}).`);
 }
 
-export const get = async (path, options) => (await request(path, options)).json();
-export const post = (path, json) => get(path, { method: "POST", json });
 export const pause = (seconds) => new Promise((resolve) => setTimeout(resolve, 1000 * seconds));
 
-/** Calls `refresh` until it returns true or the page is left. Outages are waited out. */
-export async function keepFresh(signal, seconds, refresh) {
-  while (!signal.aborted) {
+async function attempt(path, { read = "json", seconds = SECONDS, token = session.token, headers, signal, ...init }) {
+  const timeout = AbortSignal.timeout(1000 * seconds);
+  let response;
+  try {
+    const either = AbortSignal.any(signal ? [signal, timeout] : [timeout]);
+    response = await fetch(`v1/${path}`, { ...init, signal: either, headers: { ...headers, Authorization: `Bearer ${token}` } });
+    if (response.ok) return response.status === 204 ? null : await response[read]();
+  } catch {
+    signal?.throwIfAborted();
+    throw new Outage(timeout.aborted ? `The server does not answer within ${seconds} s.` : "The server does not answer.");
+  }
+  if (response.status === 401 && token === session.token) signOut();
+  throw failure(response.status, (await response.json().catch(() => null))?.detail);
+}
+
+/** Every change that the API offers may be repeated, given its idempotency key. */
+export async function request(path, { json, ...options } = {}) {
+  const body = json && { body: JSON.stringify(json), headers: { ...options.headers, "Content-Type": "application/json" } };
+  for (let tried = 1; ; tried++) {
     try {
-      if (await refresh()) return;
+      return await attempt(path, { ...options, ...body });
     } catch (error) {
-      if (!isOutage(error)) throw error;
+      if (!(error instanceof Outage) || tried === TRIES) throw error;
     }
-    await pause(seconds);
+    await pause(tried / 2);
   }
 }
 
-/** A job's events until it ends, resuming after a lost connection. */
-export function follow(id, signal, onEvents) {
-  let last = "0";
-  return keepFresh(signal, 1, async () => {
-    const response = await request(`jobs/${id}/events`, { signal, headers: { "Last-Event-ID": last } });
-    const reader = response.body.pipeThrough(new TextDecoderStream()).getReader();
-    for (let rest = "", chunk; !(chunk = await reader.read()).done; ) {
-      const blocks = (rest + chunk.value).split("\n\n");
-      rest = blocks.pop();
-      const events = blocks.filter((block) => /^data: /m.test(block));
-      if (!events.length) continue;
-      last = events.at(-1).match(/^id: (.*)$/m)[1];
-      if (await onEvents(events.map((block) => JSON.parse(block.match(/^data: (.*)$/m)[1])))) return true;
-    }
-  });
+/** One request has one key until its reply has come, across clicks and reloads. So a lost reply cannot make two jobs. */
+export async function submit(path, json) {
+  const slot = `${path} ${JSON.stringify(json)}`;
+  const key = sessionStorage.getItem(slot) ?? crypto.getRandomValues(new Uint32Array(4)).join("-");
+  sessionStorage.setItem(slot, key);
+  try {
+    const reply = await request(path, { method: "POST", json, headers: { "Idempotency-Key": key } });
+    sessionStorage.removeItem(slot);
+    return reply;
+  } catch (error) {
+    if (error instanceof Refusal) sessionStorage.removeItem(slot);
+    else error.message += " Submit again: if it did arrive, it will not run twice.";
+    throw error;
+  }
 }
 
-export async function showImage(image, path) {
-  const previous = image.src;
-  image.src = URL.createObjectURL(await (await request(path)).blob());
-  image.hidden = false;
-  URL.revokeObjectURL(previous);
-}
-
-export async function save(path, name) {
-  const href = URL.createObjectURL(await (await request(path)).blob());
-  h("a", { href, download: name }).click();
-  setTimeout(() => URL.revokeObjectURL(href), 10_000);
-}
-
-/** The body of the server's own HTML report, whose templates have escaped users' text. */
-export async function report(path) {
-  const page = await (await request(`${path}/report`)).text();
-  const body = page.slice(page.indexOf("<article>")); // its inline style would break this page's policy
-  return new DOMParser().parseFromString(body, "text/html").querySelector("article");
-}
-
-/** With XMLHttpRequest, as fetch reports no progress for an upload. */
-export function upload(kind, name, body, onProgress = () => {}, choices = {}) {
+/** With XMLHttpRequest, as fetch reports no progress for an upload. The check that follows may take long. */
+export function upload(path, body, onProgress) {
+  const sending = new XMLHttpRequest();
+  let silence;
+  const watch = (fraction) => {
+    clearTimeout(silence);
+    if (fraction < 1) silence = setTimeout(() => sending.abort(), 1000 * SILENT_UPLOAD_SECONDS);
+    onProgress(fraction);
+  };
   return new Promise((resolve, reject) => {
-    const sending = new XMLHttpRequest();
-    sending.open("POST", `v1/${kind}s?${new URLSearchParams({ name, ...choices })}`);
+    sending.open("POST", `v1/${path}`);
     sending.setRequestHeader("Authorization", `Bearer ${session.token}`);
-    sending.responseType = "json";
-    sending.upload.onprogress = (event) => onProgress(event.loaded / event.total);
-    sending.onerror = () => reject(new Error("The upload was cut off, and nothing was kept. Try again."));
-    sending.onload = () =>
-      sending.status < 300 ? resolve(sending.response) : reject(new Refusal(sending.status, sending.response?.detail ?? sending.statusText));
+    Object.assign(sending, { responseType: "json", timeout: 3_700_000 });
+    sending.upload.onprogress = (event) => watch(event.loaded / event.total);
+    sending.onloadend = () => {
+      clearTimeout(silence);
+      if (!sending.status) reject(new Outage("The upload was cut off. Try again."));
+      else if (sending.status >= 300) reject(failure(sending.status, sending.response?.detail));
+      else resolve(sending.response);
+    };
+    watch(0);
     sending.send(body);
   });
 }

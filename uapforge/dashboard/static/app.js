@@ -1,51 +1,84 @@
 // Signing in, and which page the address names.
-import { get, isOutage, keepFresh, session, signOut } from "./api.js";
-import { field, fill, form, h, link } from "./dom.js";
-import { jobPage } from "./job.js";
-import { comparePage, jobsPage } from "./jobs.js";
-import { libraryPage } from "./library.js";
-import { hardenPage, newJobPage } from "./new-job.js";
-import { sweepPage, sweepsPage } from "./sweeps.js";
+import { address, href } from "./address.js";
+import { Refusal, request, session, signOut } from "./api.js";
+import { fill, h } from "./dom.js";
+import { field, form } from "./forms/form.js";
+import { gateForm } from "./forms/gate.js";
+import { attackForm, hardeningForm, patchForm } from "./forms/job.js";
+import { sweepForm } from "./forms/sweep.js";
+import { keepFresh, patiently, setNotice } from "./live.js";
+import { gatePage, gatesPage } from "./pages/gates.js";
+import { jobPage } from "./pages/job.js";
+import { comparePage, jobsPage } from "./pages/jobs.js";
+import { libraryPage } from "./pages/library.js";
+import { modelPage, modelsPage } from "./pages/models.js";
+import { sweepPage, sweepsPage } from "./pages/sweeps.js";
+import { link, note } from "./widgets.js";
 
-const PAGES = { jobs: jobsPage, job: jobPage, new: newJobPage, harden: hardenPage, compare: comparePage, library: libraryPage, sweeps: sweepsPage, sweep: sweepPage };
+/** Under each entry of the menu. A page is given `{ id, params, signal, get, fail }`, and gives its content. */
+const SECTIONS = {
+  models: { models: modelsPage, model: modelPage },
+  gates: { gates: gatesPage, gate: gatePage, "new-gate": gateForm },
+  jobs: { jobs: jobsPage, job: jobPage, compare: comparePage, new: attackForm, patch: patchForm, harden: hardeningForm },
+  sweeps: { sweeps: sweepsPage, sweep: sweepPage, "new-sweep": sweepForm },
+  library: { library: libraryPage },
+};
+const FORMS = [gateForm, attackForm, patchForm, hardeningForm, sweepForm];
 const main = document.querySelector("main");
 let leaving = new AbortController();
 
 function signInPage() {
-  const token = h("input", { name: "token", type: "password", autocomplete: "off" });
   const hint = "On the server's machine, `uapforge token` prints one. It is kept until this tab closes.";
-  const submit = async (values) => {
-    await get("me", { token: values.token.trim() }).catch((error) => {
-      throw error.status === 401 ? { fields: [{ path: "token", message: `That token is not valid. ${hint}` }] } : error;
-    });
-    sessionStorage.setItem("token", values.token.trim());
-    await route();
+  const invalid = () => new Refusal(401, [{ loc: ["", "token"], msg: `That token is not valid. ${hint}` }]);
+  const signIn = async ({ token = "" }) => {
+    if (!/^[ -~]+$/.test(token)) throw invalid();
+    await request("me", { token }).catch((error) => Promise.reject(error.status === 401 ? invalid() : error));
+    sessionStorage.setItem("token", token);
+    start();
   };
-  fill(main, h("div", { class: "narrow" }, h("h1", {}, "Sign in"), form(field("Token", token, hint), "Sign in", submit)));
+  const token = h("input", { name: "token", type: "password", autocomplete: "off" });
+  fill(main, h("div", { class: "narrow" }, h("h1", {}, "Sign in"), form(field("Token", token, hint), "Sign in", signIn)));
   token.focus();
 }
 
 async function route() {
   leaving.abort();
   const { signal } = (leaving = new AbortController());
-  if (!session.token) return signInPage();
-  const [, name = "jobs", id = ""] = location.hash.split("/");
-  for (const anchor of document.querySelectorAll("nav a")) anchor.ariaCurrent = anchor.hash === `#/${name}` ? "page" : null;
-  const view = h("div");
-  fill(main, view).focus();
+  const { page: name, id, params } = address();
+  const [section, pages] = Object.entries(SECTIONS).find(([, each]) => Object.hasOwn(each, name)) ?? ["models", { [name]: modelsPage }];
+  for (const anchor of document.querySelectorAll("nav a")) anchor.ariaCurrent = anchor.hash === href(section) ? "page" : null;
+  const fail = (error) => {
+    if (signal.aborted) return;
+    fill(main, note(error.message, "failed"), link(href(section), "Back to the list"));
+    if (!(error instanceof Refusal)) reportError(error);
+  };
+  const get = (path, options) => patiently(signal, () => request(path, { signal, ...options }));
+  const scrolled = history.state?.scrollY ?? 0;
+  fill(main, h("p", { class: "empty" }, "Loading…"));
   try {
-    await keepFresh(signal, 2, async () => {
-      session.caller ??= await get("me");
-      fill(document.getElementById("caller"), `${session.caller.project} · ${session.caller.role}`);
-      document.querySelector("nav").hidden = false;
-      await (Object.hasOwn(PAGES, name) ? PAGES[name] : jobsPage)(view, signal, encodeURIComponent(id));
-      return true;
-    });
+    if (FORMS.includes(pages[name]) && !session.may("submit")) throw new Refusal(403, "Your token may only read. Starting work needs one with the role submit.");
+    fill(main, await pages[name]({ id, params, signal, get, fail })).focus({ preventScroll: true });
+    document.title = `${main.querySelector("h1").textContent} · uapforge`;
+    scrollTo(0, scrolled);
   } catch (error) {
-    if (!isOutage(error)) fill(view, h("p", { class: "note failed" }, error.message), link("/jobs", "Back to the jobs"));
+    fail(error);
   }
 }
 
-document.getElementById("sign-out").addEventListener("click", signOut);
-addEventListener("hashchange", route);
-route();
+async function start() {
+  const always = { signal: new AbortController().signal, fail: reportError };
+  session.caller = await patiently(always.signal, () => request("me"));
+  fill(document.getElementById("caller"), `${session.caller.project} · ${session.caller.role}`);
+  document.querySelector("nav").hidden = false;
+  addEventListener("hashchange", route);
+  route();
+  keepFresh(always, 3, async () => {
+    const { items } = await request("workers");
+    setNotice(items.length ? "" : "No worker is running, so jobs wait. Start one with `uapforge worker`.");
+  });
+}
+
+history.scrollRestoration = "manual"; // the browser would try before the page has loaded
+addEventListener("scrollend", () => history.replaceState({ scrollY }, ""));
+document.getElementById("sign-out").onclick = signOut;
+session.token ? start() : signInPage();

@@ -1,4 +1,4 @@
-// A chosen folder as one tar. The Blob only refers to the files, so nothing is read into memory.
+// Chosen files, or a folder, as one tar. The Blob only refers to the files, so nothing is read into memory.
 
 const BLOCK = 512;
 const encoder = new TextEncoder();
@@ -19,7 +19,7 @@ function header(type, size) {
 /** Every name goes in a GNU long-name entry, which takes any length. */
 export function tarOf(files) {
   const parts = [...files].flatMap((file) => {
-    const name = encoder.encode(`${file.webkitRelativePath}\0`);
+    const name = encoder.encode(`${file.webkitRelativePath || file.name}\0`);
     return [header("L", name.length), name, padding(name.length), header("0", file.size), file, padding(file.size)];
   });
   return new Blob([...parts, new Uint8Array(2 * BLOCK)]);
