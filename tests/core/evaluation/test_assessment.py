@@ -92,12 +92,22 @@ def test_nan_gradients_of_some_images_leave_the_others_and_are_named(attack, cnn
 
 
 @pytest.mark.parametrize(
-    ("rate", "from_noise", "doubted"), [(0.45, 0.35, False), (0.45, 0.1, True), (0.35, 0.35, True)]
+    ("rate", "descends", "doubted"), [(0.45, True, False), (0.45, False, True), (0.35, True, True)]
 )
 def test_matching_the_best_pattern_is_doubted_unless_the_optimizer_has_shown_that_it_works(
-    attack, rate, from_noise, doubted
+    attack, rate, descends, doubted
 ):
     result = attack(gradients=64).result
     controls = result.controls.model_copy(update={"images": 500, "delta": rate, "pattern": 0.45, "noise": 0.08})
-    found = diagnostics.of_scores(result.model_copy(update={"controls": controls}), False, from_noise)
+    found = diagnostics.of_scores(result.model_copy(update={"controls": controls}), False, lambda: descends)
     assert any(each.code == "no_better_than_controls" for each in found) == doubted
+
+
+@pytest.mark.parametrize(("rate", "images", "beats"), [(0.08, 1024, True), (0.08, 100, False), (0.045, 1024, False)])
+def test_a_low_rate_is_told_from_noise_on_all_the_scored_images(rate, images, beats):
+    """Noise fools 4% of 1,500. On the 300 of the controls, its interval would reach past 6.5%."""
+    threat = Additive.within((3, 4, 4), "linf", 8 / 255, None)
+    scorer = SimpleNamespace(
+        threat=threat, task=SimpleNamespace(fooled=np.not_equal), answers=lambda rows, _: rows < 60
+    )
+    assert beats_noise(rate, images, scorer, np.arange(1500), np.zeros(1500, bool), seed=0) == beats

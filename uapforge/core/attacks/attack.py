@@ -24,8 +24,8 @@ class AttackReport:
     gradients_from: GradientSource
     loss_fell: bool
     late_gain: float | None
-    rate_from_noise: float
-    """The best that a descent from noise reached on fitting images that it had not drawn; 0 if none was judged."""
+    rate_from_noise: tuple[float, int]
+    """The best that a descent from noise reached on so many fitting images that it had not drawn; 0 if none did."""
     most_used: NDArray[np.int64]
     """Positions among the fitting images, those that shaped δ most coming first, for the check on overfitting."""
     diagnostics: list[Diagnostic]

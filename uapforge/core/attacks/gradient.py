@@ -158,7 +158,7 @@ class GradientAttack:
             gradients_from=problem.gradients_from,
             loss_fell=monitor.loss_fell(),
             late_gain=monitor.late_gain(),
-            rate_from_noise=portfolio.rate_from_noise(),
+            rate_from_noise=(portfolio.rate_from_noise(), len(portfolio.judge.images)),
             most_used=most_drawn.cpu().numpy() % len(problem.images),
             diagnostics=doubts,
             plan=plan,

@@ -9,6 +9,7 @@ from uapforge.core.evaluation.split import Subset
 from uapforge.core.tasks.task import Answers, Flags
 from uapforge.core.threats import patterns
 from uapforge.files.perturbations import Delta
+from uapforge.intervals import wilson
 from uapforge.schemas.results import Controls
 
 
@@ -29,6 +30,15 @@ def measure(scorer: Scorer, subset: Subset, clean: Answers, fooled: Flags, findi
         key = ("controls", scorer.identity(subset), scorer.threat, patterns.BANK, findings.goal.temperature, seed)
         controls = Controls.model_validate_json(scorer.cache.value(key, lambda: measured().model_dump_json().encode()))
     return controls.model_copy(update={"delta": float(fooled[: controls.images].mean())})
+
+
+def beats_noise(rate: float, images: int, scorer: Scorer, subset: Subset, clean: Answers, seed: int) -> bool:
+    """Whether the two intervals lie apart. On a hardened model both rates are low, and a subsample cannot tell."""
+    if not rate:
+        return False
+    noise = scorer.threat.quantise(scorer.threat.noise(seed)).numpy()
+    fooled = scorer.task.fooled(clean, scorer.answers(subset, noise))
+    return wilson(rate, images)[0] > wilson(float(fooled.mean()), len(subset))[1]
 
 
 def _without_delta(scorer: Scorer, subset: Subset, clean: Answers, findings: Findings, seed: int) -> Controls:

@@ -38,12 +38,12 @@ def of_datasets(datasets: Mapping[str, Dataset]) -> Iterator[Diagnostic]:
             yield Diagnostic.of("repeated_images", message, "None is needed.")
 
 
-def of_scores(scores: Scores, varies: bool, rate_from_noise: float) -> Iterator[Diagnostic]:
+def of_scores(scores: Scores, varies: bool, descends: Callable[[], bool]) -> Iterator[Diagnostic]:
+    """`descends` says whether a descent from noise has clearly beaten noise, and is asked only where that matters."""
     controls, (low, high) = scores.controls, scores.ci95
     # A δ with a target gives up other flips, so a pattern may fairly fool more than it does. And on some models a
     # pattern is the best δ there is: to match it is no fault, if the optimizer has shown that it gets far from noise.
-    descends = wilson(rate_from_noise, controls.images)[0] > wilson(controls.noise, controls.images)[1]
-    matched = descends and wilson(controls.delta, controls.images)[1] > controls.pattern
+    matched = controls.delta <= controls.pattern < wilson(controls.delta, controls.images)[1] and descends()
     pattern = 0 if matched or scores.targeted_success is not None else controls.pattern
     best = max(controls.noise, pattern, controls.self_flip)
     if controls.delta <= best and controls.delta < 1:

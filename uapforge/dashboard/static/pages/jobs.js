@@ -64,7 +64,7 @@ export async function jobsPage(page) {
     cells: (job) => [tick(short(job.id)), ...cells(job)],
     empty: "No jobs yet.",
     filters: [
-      field("Search", input("search", { type: "search", maxlength: 500 }), "Parts of a model, dataset, tag or id"),
+      field("Search", input("search", { type: "search", maxlength: 500 }), "Part of a name, tag or id"),
       field("Status", select("status", [["", "any"], "queued", "running", "succeeded", "failed", "cancelled"])),
     ],
     fixed,

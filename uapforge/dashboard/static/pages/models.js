@@ -34,7 +34,7 @@ function overviewRow(history) {
   const [measured, copied] = [now, copy].map((version) => version?.measurements[series?.id]);
   return [
     history.name,
-    [link(href("model", history.name), history.name), now.version && muted(`version ${now.version}, ${date(now.created_at).slice(0, 10)}`)],
+    [link(href("model", history.name), history.name), now.version && [muted(`version ${now.version}`), muted(date(now.created_at).slice(0, 10))]],
     [rate(measured), measured && muted(circumstances(series))],
     percent(measured?.clean_accuracy),
     verdict(now),
@@ -49,7 +49,7 @@ function summary(histories) {
   const moved = (name) => count(({ series }) => series[0]?.trend === name);
   const [failed, passed] = [gated("failed"), gated("passed")];
   const change = moved("better") + moved("worse") > 0 && ` Since the version before: ${moved("better")} better, ${moved("worse")} worse.`;
-  return [`Of ${counted(histories.length, "model")}, ${failed} failed the last gate, ${passed} passed, and ${histories.length - failed - passed} without a verdict.`, change];
+  return [`${counted(histories.length, "model")}. At the last gate: ${failed} failed, ${passed} passed, ${histories.length - failed - passed} undecided or not gated.`, change];
 }
 
 function firstSteps() {
