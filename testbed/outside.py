@@ -15,7 +15,7 @@ def _serving(server):
 
 
 class Relay:
-    """Passes connections on to a port. During an outage it drops them, or answers with a status."""
+    """Passes connections on to a port. During an outage it drops them, hangs, or answers with a status."""
 
     def __init__(self, port):
         self.outage, relay = None, self
@@ -26,6 +26,8 @@ class Relay:
                     threading.Thread(target=_pass_on, args=(behind, self.request), daemon=True).start()
                     while (data := self.request.recv(2**16)) and not relay.outage:
                         behind.sendall(data)
+                    while relay.outage == "hanging" and self.request.recv(2**16):  # until the client gives up
+                        pass
                     if isinstance(relay.outage, int):
                         head = f"HTTP/1.1 {relay.outage} Down\r\nContent-Length: 0\r\nConnection: close\r\n\r\n"
                         self.request.sendall(head.encode())

@@ -16,7 +16,8 @@ from uapforge.core.attacks import recipes
 
 SHARED = Path(__file__).parents[2] / "shared"
 SLOW_FILES = {
-    f"test_{name}" for name in ("commands", "dashboard", "faults", "gate", "manual", "real_data", "stored_data")
+    f"test_{name}"
+    for name in ("commands", "dashboard", "faults", "gate", "gates", "manual", "real_data", "stored_data")
 }
 
 settings.register_profile("seeded", derandomize=True, deadline=None, max_examples=60, database=None)

@@ -29,7 +29,7 @@ def stranger(stack):
 
 
 def filled(path, **values):
-    return path.format_map({"job_id": "x", "sweep_id": "x", "name": "x", "version": 1} | values)
+    return path.format_map({"job_id": "x", "sweep_id": "x", "gate_id": "x", "name": "x", "version": 1} | values)
 
 
 def test_no_route_answers_without_a_valid_token(stack, routes):
@@ -56,18 +56,21 @@ def test_each_role_can_do_no_more_than_it_should(stack, routes):
 def test_another_project_sees_and_changes_nothing(stack, routes, stranger, tmp_path):
     job = stack.client.wait(stack.client.submit(JOB).id, 120)
     sweep = stack.client.submit_sweep({"spec": JOB, "seeds": [0]})
+    gate = stack.client.submit_gate({"model": "toy", "policy": {"spec": {"dataset": "stripes"}, "max_fooling_rate": 0}})
     (tmp_path / "delta").write_bytes(stack.client.download(job.id, "perturbation"))
     stack.client.add("perturbation", "ours", tmp_path / "delta")
     stack.http.post("/v1/tokens", json={"name": "ours"})
     for method, path, _ in routes:
-        name = "toy" if "models" in path else "stripes" if "datasets" in path else "ours"
-        url = filled(path, job_id=job.id, sweep_id=sweep.id, name=name)
+        name = "toy" if "models" in path or "history" in path else "stripes" if "datasets" in path else "ours"
+        url = filled(path, job_id=job.id, sweep_id=sweep.id, gate_id=gate.id[:8], name=name)
         body = {"sha256": stack.http.get(url).json()["sha256"]} if method == "PUT" else None
         if "{" in path or path == "/v1/curves":
             assert stranger.request(method, url, json=body, params={"job": job.id}).status_code == 404, url
         elif method == "GET":
             text = stranger.get(url).text
-            assert not any(f'"{secret}"' in text for secret in (job.id, sweep.id, "toy", "stripes", "ours")), url
+            assert not any(f'"{secret}"' in text for secret in (job.id, sweep.id, gate.id, "toy", "stripes", "ours")), (
+                url
+            )
     borrowed = {"model": "timm/resnet18", "data_free": True, "start_from": job.id}
     assert [stranger.post("/v1/jobs", json=spec).status_code for spec in (JOB, borrowed)] == [422, 422]
 

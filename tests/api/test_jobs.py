@@ -160,3 +160,22 @@ def test_metrics_and_logs_tell_of_the_job_but_not_of_the_token(stack, done):
     lines = [json.loads(line) for line in stack.logs().splitlines() if done.id in line]
     assert "succeeded" in [line["message"] for line in lines if line["job_id"] == done.id]
     assert stack.settings["token"] not in stack.logs()
+
+
+def test_a_search_finds_parts_of_names_in_any_case(stack):
+    job = stack.client.cancel(stack.client.submit(LONG_JOB | {"tags": ["Öl_100%"]}).id)
+    for words in ("öL_1", " TO\tripes 0% ", job.id[:5]):
+        assert job.id in [each.id for each in stack.client.jobs(search=words)]
+    for words in ("ö__100", "model", "toy \0"):
+        assert job.id not in [each.id for each in stack.client.jobs(search=words)]
+
+
+def test_a_long_job_reports_between_the_points_of_its_curve(served):
+    """A point comes every 2,000 images, which take many seconds one at a time."""
+    job = served.client.submit(LONG_JOB | {"tuning": {"batch_size": 1}})
+    try:
+        fitting = (e for e in served.client.stream(job.id) if e.progress and e.progress.step > 1 and not e.points)
+        first, second = (next(fitting).progress for _ in range(2))
+    finally:
+        served.client.cancel(job.id)
+    assert first.step < second.step < 2000 and first.seconds < second.seconds

@@ -6,7 +6,7 @@ import pytest
 import sqlalchemy as sa
 
 from testbed.stack import JOB, eventually
-from uapforge.api import assets, downloads, jobs, operations, sweeps, tokens
+from uapforge.api import assets, downloads, gates, history, jobs, operations, photos, sweeps, tokens
 from uapforge.api.queues import FairQueue, make_queues
 from uapforge.db import projects
 from uapforge.errors import BusyError
@@ -45,7 +45,7 @@ def test_a_queue_is_bounded_in_length_and_time_and_leaks_no_slot():
 
 
 def test_every_route_on_a_thread_waits_in_a_queue_that_no_project_can_fill():
-    modules = (jobs, downloads, sweeps, tokens, operations)
+    modules = (jobs, downloads, gates, history, photos, sweeps, tokens, operations)
     routers = [*(module.router for module in modules), operations.public, assets.router_for("model")]
     on_threads = [r for router in routers for r in router.routes if not inspect.iscoroutinefunction(r.endpoint)]
     assert len(on_threads) > 20 and not [route.name for route in on_threads if not route.dependencies]

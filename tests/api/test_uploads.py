@@ -4,12 +4,15 @@ from pathlib import Path
 
 import numpy as np
 import pytest
+import safetensors.torch
+import torch
 from torch import nn
 
 from testbed import toy
 from testbed.stack import JOB, LONG_JOB, Stack, eventually, stocked
 from uapforge.client import Client
 from uapforge.errors import ConflictError, InputError, LimitError, UapforgeError
+from uapforge.files.archives import sha256_of
 
 
 def leftovers(stack):
@@ -160,3 +163,18 @@ def test_an_upload_says_whether_a_model_is_known_to_be_a_classifier(served, tmp_
     assert (summary["outputs"], summary["classes"]) == (4, None) and "single_label" in summary["unconfirmed"]
     tags = served.client.add("model", "tags", toy.write_onnx(tmp_path / "tags", nn.Sequential(cnn, nn.Sigmoid())))
     assert (tags.summary["task"], tags.summary["unconfirmed"]) == ("multi_label", None)
+
+
+def test_the_server_converts_a_checkpoint_but_runs_no_code(served, toy_model, tmp_path):
+    def add(**options):
+        (folder / "conversion.json").write_text(json.dumps(options | {"mean": "0.5", "std": "1/4", "input_size": "16"}))
+        return served.client.add("model", "converted", folder)
+
+    (folder := tmp_path / "upload").mkdir()
+    torch.save({"state_dict": safetensors.torch.load_file(toy_model / "model.safetensors")}, folder / "last.ckpt")
+    (tmp_path / "net.py").write_text(f"open({str(tmp_path / 'ran')!r}, 'w')")
+    with pytest.raises(InputError, match="none of your code"):
+        add(arch=f"{tmp_path}/net.py:Net")
+    assert add(arch="cifar_resnet20").summary["files"] == {"last.ckpt": sha256_of(folder / "last.ckpt")}
+    jobs = [served.client.wait(served.client.submit(JOB | {"model": name}).id, 120) for name in ("toy", "converted")]
+    assert jobs[0].result.fooling_rate == jobs[1].result.fooling_rate and not (tmp_path / "ran").exists()

@@ -126,9 +126,9 @@ def test_a_gate_that_fails_at_once_leaves_no_older_runs_beside_its_own(cli, toy_
     (tmp_path / "out/model-seed1/result.json").write_text("{}")
     (tmp_path / "policy.yaml").write_text("max_fooling_rate: 0.05")
     cli(f"gate --policy policy.yaml --model {toy_model} --dataset {toy_data} --out out", code=1)
-    (only,) = tmp_path.glob("out/*/result.json")
-    result = json.loads(only.read_text())
-    assert (only.parent.name, result["images"], result["cost"]["gradient_images"]) == ("model-seed0", 100, 256)
+    assert {file.parent.name for file in tmp_path.glob("out/*/result.json")} == {"model-brief", "model-seed0"}
+    result = json.loads((tmp_path / "out/model-seed0/result.json").read_text())
+    assert (result["images"], result["cost"]["gradient_images"]) == (100, 256)
 
 
 def test_a_server_gives_a_reused_job_all_that_the_first_one_left(cli, task, remote, tmp_path):
@@ -211,3 +211,30 @@ def test_apply_names_every_file_that_it_does_not_write(cli, tmp_path):
     np.save("delta.npy", np.full((3, 16, 16), 0.02))
     done = cli("apply clean --perturbation delta.npy --out marked --json")
     assert done["written"] == 4 and [entry["name"] for entry in done["skipped"]] == ["scan.dcm"]
+
+
+def test_apply_takes_a_datasets_file(cli, tmp_path):
+    images, labels = toy.stripes(8)
+    np.savez("both.npz", x_train=images[:3], y_train=labels[:3], x_test=images[3:], y_test=labels[3:])
+    np.save("delta.npy", np.full((3, 16, 16), 5 / 255))
+    assert "--split" in cli("apply both.npz --perturbation delta.npy --out marked", code=2)
+    assert cli("apply both.npz --split test --perturbation delta.npy --out marked --json")["written"] == 5
+    assert np.array_equal(Image.open(tmp_path / f"marked/{labels[4]}/1.png"), images[4] + 5)
+
+
+def test_a_short_id_serves_in_commands_and_specs_and_a_list_says_which_job_is_which(cli, remote):
+    cli("run --model toy --dataset stripes --norm l2 --xi 0.2 --budget-gradients 32 --out out")
+    (job,) = cli("jobs list --limit 1 --json")
+    assert job["created_at"][:4] in (listed := cli(f"jobs list --search {job['id'][:8]}")) and "at L2 0.2" in listed
+    assert cli(f"jobs show {job['id'][:8].upper()} --json")["id"] == job["id"]
+    scored = cli(f"evaluate --model toy --dataset stripes --perturbation {job['id'][:8]} --out out --json")
+    assert scored["provenance"]["hashes"]["delta"] == remote.client.job(job["id"]).result.provenance.hashes["delta"]
+
+
+def test_the_version_a_missing_url_and_a_mangled_token_are_told_plainly(cli, monkeypatch):
+    assert cli("--version").startswith("uapforge 0.")
+    assert "give --url" in cli("run --model theirs --dataset theirs --out out", code=2)
+    monkeypatch.setenv("UAPFORGE_TOKEN", "“token”")
+    assert "copy it again" in cli("jobs list --url http://127.0.0.1:1", code=2)
+    monkeypatch.setattr("importlib.util.find_spec", lambda name: None)
+    assert "give --url" in cli("run --model theirs --dataset theirs --out out", code=4)

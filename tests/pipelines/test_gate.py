@@ -8,48 +8,19 @@ import torch
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-import uapforge
 from testbed import toy
 from uapforge.core.attacks.recipes import Plan
 from uapforge.errors import InputError, parsed
 from uapforge.local.jobs import run_local
 from uapforge.pipelines.checks import Attacks, Run
-from uapforge.pipelines.gate import Decision, decide, judge
+from uapforge.pipelines.decision import verdict_of
+from uapforge.pipelines.gate import decide, judge
 from uapforge.pipelines.policy import Policy
-from uapforge.schemas.results import Diagnostic
-
-
-@pytest.fixture(scope="module")
-def run(cnn):
-    real = uapforge.attack(cnn, *toy.stripes(600), mean=0.5, std=0.25, budget={"gradients": 1024})
-    hardness = np.random.default_rng(0).random(2000)
-
-    def make(rate, weights="new", seed=0, noise=0.0, code=None, images=2000, **changes):
-        fooled = (hardness + np.random.default_rng(seed).normal(0, 0.03, 2000) < rate)[:images]
-        provenance = real.result.provenance
-        changes = {
-            "fooling_rate": fooled.mean(),
-            "images": images,
-            "controls": real.result.controls.model_copy(
-                update={"images": 500, "delta": rate, "noise": noise, "pattern": 0}
-            ),
-            "diagnostics": [Diagnostic(code=code, message="", remedy="")] if code else [],
-            "provenance": provenance.model_copy(
-                update={
-                    "hashes": provenance.hashes | {"model Sequential": weights},
-                    "spec": provenance.spec | {"seed": seed},
-                }
-            ),
-        } | changes
-        bits = "".join(map(str, fooled.astype(int)))
-        return Run(real.result.model_copy(update=changes), real.evidence.model_copy(update={"fooled": bits}))
-
-    return make
 
 
 def verdict(runs, baseline=(), **limits):
     """As if a doubled budget gave the first run again."""
-    return Decision.of("model", decide(Policy(**limits), Attacks(runs, runs, runs[:1]), baseline)).verdict
+    return verdict_of(decide(Policy(**limits), Attacks(runs, runs, runs[:1]), baseline))
 
 
 @pytest.mark.parametrize(
@@ -85,6 +56,7 @@ def test_a_limit_is_decided_on_intervals_and_a_weak_attack_passes_nothing(run, f
 def test_a_pass_waits_until_a_doubled_budget_no_longer_raises_the_rate(run, rates, expected, doublings):
     budgets = []
 
+    @functools.cache
     def attack(spec, name):
         budgets.append(spec.budget.gradients)
         return run(rates[len(list(filter(None, budgets[1:])))])
@@ -97,6 +69,7 @@ def scripted(policy, runs, baseline=()):
     """The checks, and the attacks that were asked for."""
     asked, runs = [], iter(runs)
 
+    @functools.cache
     def attack(spec, name):
         asked.append((name, spec))
         return next(runs)
@@ -223,13 +196,13 @@ def test_a_baseline_on_other_images_is_not_compared(run):
     ("policy", "message"),
     [
         ({}, "could never fail"),
-        ({"max_fooling_rate": 50}, "max_fooling_rate"),
+        ({"max_fooling_rate": 50}, "did you mean 50%"),
         ({"max_fooling_rate": 0.5, "spec": {"dataset": "d", "budget": {"seconds": 9}}}, "budget of gradients"),
         ({"max_fooling_rate": 0.5, "spec": {"dataset": "d", "stop_at": 0.1}}, "remove stop_at"),
         ({"max_fooling_rate": None, "min_clean_accuracy": 0.5}, "max_fooling_rate: this limit has no number"),
         ({"max_regression": True}, "max_regression: this limit has no number"),
         ({"max_fooling_rate": 0.5, "spec": {"dataset": "d", "processing": {"resize": None}}}, "resize is empty"),
-        ({"min_perturbed_accuracy": 0.5, "spec": {"dataset": "d", "target": 1}}, "use two policies"),
+        ({"min_perturbed_accuracy": 0.5, "spec": {"dataset": "d", "target": 1}}, "a threat without one"),
     ],
 )
 def test_a_policy_that_cannot_be_trusted_is_refused(policy, message):
@@ -274,6 +247,7 @@ def judged(model, spec, baseline=(), **policy):
     """The checks, and the names of the attacks that were run."""
     names = []
 
+    @functools.cache
     def attack(spec, name):
         names.append(name)
         return attacked(spec)
@@ -315,7 +289,7 @@ def light(light_files, short_default):
 def test_a_model_passes_once_three_default_attacks_stay_under_the_limit(light):
     model, spec = light
     (check,), names = judged(model, spec | {"xi": "4/255"}, max_fooling_rate=0.5)
-    assert check.verdict == "passed" and names[:4] == ["model-seed0", "model-seed0", "model-seed1", "model-seed2"]
+    assert check.verdict == "passed" and names[:4] == ["model-brief", "model-seed0", "model-seed1", "model-seed2"]
     assert names[4].startswith("model-budget-x")
     assert "fooled at L∞ 4/255" in check.reason
 

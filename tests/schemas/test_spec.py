@@ -23,7 +23,7 @@ BASE = {"model": "m", "dataset": "d"}
         ({"prior": "entrpy"}, "prior.type: .*'entropy'"),
         ({"prior": "ensemble"}, "prior.models: "),
         ({"dataset": None}, "dataset: name a dataset"),
-        ({"tags": ["a\0"]}, "control characters"),
+        ({"tags": ["a\0"]}, "printable characters"),
         ({"perturbation": "p", "smoke": True}, "smoke: "),
     ],
 )
@@ -46,3 +46,35 @@ def test_a_stored_spec_reads_back_the_same(fields):
 @given(st.integers(1, 254))
 def test_a_fraction_of_255_is_that_many_levels(levels):
     assert levels_within(JobSpec(**BASE, xi=f"{levels}/255").xi) == levels
+
+
+@pytest.mark.parametrize(
+    "given",
+    [
+        {},
+        {"recipe": "classic"},
+        {"recipe": "classic", "stop_at": None, "prior": {"type": "uniform"}},
+        {"norm": "l2", "xi": 10 / 255},
+        {"patch": {"size": 6}, "processing": {"jpeg_quality": [60, 90]}},
+        {"harden": {}},
+    ],
+)
+def test_the_shortest_spec_has_only_what_was_given(given):
+    given = {"model": "m", "dataset": "d"} | given
+    assert JobSpec.model_validate(JobSpec(**given).model_dump(mode="json")).shortest() == given
+
+
+@pytest.mark.parametrize(
+    "given",
+    [
+        {"tags": ["a\tb"]},
+        {"tags": "one"},
+        {"target": -1},
+        {"threshold": "high"},
+        {"processing": {"jpeg_quality": [0, 5]}},
+        {"patch": {"size": 4, "scale": 9}},
+    ],
+)
+def test_a_bad_value_of_several_forms_gets_one_sentence(given):
+    with pytest.raises(InputError, match=r"^[a-z_.]+: give [^\n\[]+$"):
+        parsed(JobSpec, {"model": "m", "dataset": "d"} | given)

@@ -1,5 +1,8 @@
 """Scores and diagnostics in set-ups that could read as robust."""
 
+from types import SimpleNamespace
+
+import numpy as np
 import pytest
 import torch
 from torch import nn
@@ -8,6 +11,8 @@ import uapforge
 from testbed import toy
 from testbed.toy import Then
 from uapforge.core.evaluation import diagnostics
+from uapforge.core.evaluation.controls import beats_noise
+from uapforge.core.threats.additive import Additive
 
 IMAGES, LABELS = toy.stripes(600)
 
