@@ -92,7 +92,7 @@ def test_a_history_follows_content_and_keeps_the_strongest_attack(stack, light, 
     gate = ended(
         stack, FAILING | {"policy": FAILING["policy"] | {"spec": spec}}
     )  # under the first version's other name
-    weak = {"model": "released", "tuning": {"step_size": 1e-6}, "recipe": "classic", "budget": {"gradients": 128}}
+    weak = {"model": "released", "recipe": "classic", "budget": {"gradients": 256}}
     jobs = [client.wait(client.submit(JOB | spec | fields).id, 120) for fields in ({"model": "released"}, weak)]
     history = client.history("released")
     (series,) = (each for each in history.series if each.threat == "at L∞ 13/255")

@@ -12,7 +12,7 @@ from testbed import toy
 from uapforge.core.attacks.recipes import Plan
 from uapforge.errors import InputError, parsed
 from uapforge.local.jobs import run_local
-from uapforge.pipelines.checks import Attacks, Run
+from uapforge.pipelines.checks import OUTDONE, Attacks, Run
 from uapforge.pipelines.decision import verdict_of
 from uapforge.pipelines.gate import decide, judge
 from uapforge.pipelines.policy import Policy
@@ -119,6 +119,29 @@ def test_only_the_baselines_runs_may_be_reused(run):
     assert check.verdict == "passed" and [name for name, spec in asked if spec.reuse] == [
         f"baseline-seed{n}" for n in range(3)
     ]
+
+
+@pytest.mark.parametrize(
+    ("retries", "expected"),
+    [
+        ([None], "passed"),
+        ([OUTDONE, None], "passed"),
+        ([OUTDONE] * 2, "inconclusive"),
+        (["overfitted"], "inconclusive"),
+    ],
+)
+def test_a_seed_that_a_control_outdoes_must_beat_it_with_a_larger_budget(run, retries, expected):
+    seeds = [run(0.2, seed=seed, code=OUTDONE if seed == 1 else None) for seed in range(3)]
+    again = [run(0.2, seed=1, code=code) for code in retries]
+    (check,), asked = scripted({"max_fooling_rate": 0.5}, [run(0.2), *seeds, *again, run(0.2)])
+    assert check.verdict == expected and (asked[4][1].seed, asked[4][1].budget.gradients) == (1, 2048)
+
+
+def test_a_retry_can_fail_the_model_and_a_doubled_attack_must_beat_the_controls_too(run):
+    seeds = [run(0.2, seed=seed) for seed in range(3)]
+    outdone = run(0.2, code=OUTDONE)
+    assert scripted({"max_fooling_rate": 0.5}, [seeds[0], outdone, *seeds[1:], run(0.7)])[0][0].verdict == "failed"
+    assert scripted({"max_fooling_rate": 0.5}, [seeds[0], *seeds, *[outdone] * 3])[0][0].verdict == "inconclusive"
 
 
 def test_the_strongest_seed_counts(run):

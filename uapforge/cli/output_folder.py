@@ -51,7 +51,7 @@ def clear_gate_runs(out: Path) -> None:
     for folder in filter(Path.is_dir, out.iterdir()):
         if re.fullmatch(r"threat-\d", folder.name):
             clear_gate_runs(folder)
-        elif re.fullmatch(r"model-((default-)?seed\d+|budget-x\d|brief)", folder.name):
+        elif re.fullmatch(r"model-((default-)?seed\d+|(budget|retry-seed\d+)-x\d|brief)", folder.name):
             clear(folder)
         else:
             continue

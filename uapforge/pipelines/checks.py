@@ -17,10 +17,10 @@ _SETTLED = 0.01
 """A smaller rise is what seeds differ by."""
 _FEWEST_FITTING_IMAGES = 100
 _BROKEN_SET_UP = ("model_varies", "low_accuracy", "lopsided_answers")
-_WEAK_ATTACK = (
-    *("no_better_than_controls", "no_own_gradients", "nan_gradients", "saturated_outputs"),
-    *("overfitted", "step_too_large"),
-)
+OUTDONE = "no_better_than_controls"
+"""The one doubt that a larger budget can clear: on a well-hardened model, descents are slow to pass a pattern."""
+RETRY_FACTORS = (2, 4)
+_WEAK_ATTACK = (OUTDONE, "no_own_gradients", "nan_gradients", "saturated_outputs", "overfitted", "step_too_large")
 
 
 @dataclass(frozen=True)
@@ -43,9 +43,17 @@ class Attacks:
     """The default attack again, each time with twice the budget."""
     brief: Run | None = None
     """What came before all of those."""
+    retried: list[Run] = field(default_factory=list)
+    """Default attacks that were `OUTDONE`, again with their seed and a larger budget."""
 
     def runs(self) -> list[Run]:
-        return [*self.own, *self.default, *self.doubled]
+        return [*self.own, *self.default, *self.doubled, *self.retried]
+
+    def doubt(self) -> str | None:
+        """Each seed has to beat the controls with the largest budget that it had."""
+        longest = {run.result.provenance.spec["seed"]: run.result for run in (*self.default, *self.retried)}
+        others = [run.result for run in (*self.default, *self.doubled, *self.retried)]
+        return attack_doubt([*longest.values()]) or attack_doubt(others, excused=OUTDONE)
 
     def rise(self) -> float | None:
         """Of the held-out rate, when the budget last doubled."""
@@ -115,10 +123,12 @@ def judged(
         reason = f"{found}: the interval holds the limit; score on more images"
     elif attacks is None:
         verdict, reason = "passed", found
-    elif doubt := attack_doubt([run.result for run in attacks.default + attacks.doubled]):
+    elif doubt := attacks.doubt():
         reason = f"{found}, but {doubt}"
     elif (rise := attacks.rise()) is None:
         converged, reason = False, f"{found}, but the attack has not run with a doubled budget"
+    elif attacks.doubled[-1].result.has(OUTDONE):
+        converged, reason = False, f"{found}, but with a doubled budget the attack did no better than a control"
     elif converged := rise <= _SETTLED or _CLIMB * rise < -worst:
         verdict, reason = "passed", f"{found}; doubling the budget changed the rate by {100 * rise:+.1f} points"
     else:
@@ -127,14 +137,14 @@ def judged(
     return Check(name=name, verdict=verdict, reason=reason, converged=converged, **measured)
 
 
-def attack_doubt(default: Sequence[Result]) -> str | None:
+def attack_doubt(default: Sequence[Result], excused: str = "") -> str | None:
     """Why a better attack might fool more, whatever the budget."""
     if not default:
         return "the default attack has not run"
     for result in default:
         if (images := result.provenance.plan["fitting_images"]) < _FEWEST_FITTING_IMAGES:
             return f"δ was fitted on only {images} images; give it at least {_FEWEST_FITTING_IMAGES}"
-        if doubt := _diagnosed(result, _WEAK_ATTACK) or set_up_doubt(result):
+        if doubt := _diagnosed(result, [code for code in _WEAK_ATTACK if code != excused]) or set_up_doubt(result):
             return f"the attack {doubt}"
     return None
 

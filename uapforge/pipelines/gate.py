@@ -4,7 +4,17 @@ from collections.abc import Callable, Iterator, Sequence
 from typing import Literal
 
 from uapforge.intervals import wilson
-from uapforge.pipelines.checks import Attacks, Check, Run, judged, measures_of, subject_of
+from uapforge.pipelines.checks import (
+    OUTDONE,
+    RETRY_FACTORS,
+    Attacks,
+    Check,
+    Run,
+    attack_doubt,
+    judged,
+    measures_of,
+    subject_of,
+)
 from uapforge.pipelines.policy import Policy
 from uapforge.pipelines.regression import check_regression, of_the_same_threat
 from uapforge.schemas.options import Budget
@@ -62,10 +72,15 @@ def judge(
     checks = decided()
     if any_failed(checks) or all(check.verdict == "passed" or check.name == "min_clean_accuracy" for check in checks):
         return checks
-    for run in _default_runs(policy, model, "model", attacks.own, attack):
-        attacks.default.append(run)
-        if any_failed(checks := _limits(policy, attacks.runs(), attacks)):
-            return _cut_short(policy, checks)
+    default, retries = (
+        _default_runs(policy, model, "model", attacks.own, attack),
+        _retries(policy, model, attacks, attack),
+    )
+    for kept, runs in ((attacks.default, default), (attacks.retried, retries)):
+        for run in runs:
+            kept.append(run)
+            if any_failed(checks := _limits(policy, attacks.runs(), attacks)):
+                return _cut_short(policy, checks)
     if other:
         others.default += _default_runs(policy, other, "baseline", others.own, attack_baseline)
     checks, doublings = decided(), _doublings(policy, model, attacks.default, attack)
@@ -86,6 +101,21 @@ def _cut_short(policy: Policy, checks: list[Check]) -> list[Check]:
         checks = [*checks, skipped]
     ended = {"reason": "not decided, as the model has failed another check"}
     return [check.model_copy(update=ended) if check.verdict == "inconclusive" else check for check in checks]
+
+
+def _retries(policy: Policy, model: str, attacks: Attacks, attack: Attack) -> Iterator[Run]:
+    """Ends as soon as no retry could lead to a pass."""
+    if attack_doubt([run.result for run in attacks.default], excused=OUTDONE):
+        return
+    for run in attacks.default:
+        planned, seed = run.result.provenance.plan["gradients"], run.result.provenance.spec["seed"]
+        for factor in RETRY_FACTORS:
+            if run.result.has(OUTDONE) and factor > round(run.result.cost.gradient_images / planned):
+                changes = {"budget": Budget(gradients=factor * planned), "seed": seed}
+                spec = policy.default_specs(model, 0)[0].model_copy(update=changes)
+                yield (run := attack(spec, f"model-retry-seed{seed}-x{factor}"))
+        if run.result.has(OUTDONE):
+            return
 
 
 def _doublings(policy: Policy, model: str, default: list[Run], attack: Attack) -> Iterator[Run]:

@@ -7,8 +7,10 @@ from hypothesis import given
 from hypothesis import strategies as st
 from torch import nn
 
-from uapforge.core.hardening import distillation, head, muon
+from uapforge.core.hardening import distillation, head, job, muon
 from uapforge.core.models.cifar import ARCHITECTURES
+from uapforge.pipelines.checks import OUTDONE
+from uapforge.schemas.results import Diagnostic
 
 
 @given(st.integers(1, 24), st.integers(0, 99), st.booleans())
@@ -38,3 +40,28 @@ def test_the_head_makes_up_for_features_that_have_shrunk():
     before = (student(unseen) - original(unseen)).norm()
     head.refit(student, original, seen.split(500))
     assert (student(unseen) - original(unseen)).norm() < before / 10
+
+
+@pytest.mark.parametrize(
+    ("found", "budgets", "reported"),
+    [
+        ([(0.1, False)], [None], (0.1, False)),
+        ([(0.1, True), (0.2, False)], [None, 128], (0.2, False)),
+        ([(0.1, True), (0.05, False), (0.08, True)], [None, 128, 256], (0.1, True)),
+    ],
+)
+def test_an_attack_on_the_copy_that_a_control_outdoes_is_run_again_and_the_strongest_counts(
+    attack, found, budgets, reported
+):
+    usual, asked, done = attack(gradients=64).result, [], {}
+
+    def again(budget):
+        rate, outdone = found[len(asked)]
+        asked.append(budget)
+        return usual.model_copy(
+            update={"fooling_rate": rate, "diagnostics": [Diagnostic.of(OUTDONE, "", "")] * outdone}
+        )
+
+    for _ in range(2):  # the second time as a resumed job, which repeats none
+        result = job._with_retries(again, done)
+        assert asked == budgets and (result.fooling_rate, result.has(OUTDONE)) == reported

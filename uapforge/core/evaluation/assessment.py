@@ -71,8 +71,8 @@ def assess(
         **comparison.figures,
         diagnostics=[*diagnostics.of_split(split, attacked=bool(report)), *diagnostics.of_datasets(datasets)],
     )
-    from_noise = report.rate_from_noise if report else (0, 0)
-    descends = partial(controls.beats_noise, *from_noise, scorer, scored, clean, split.rule.split_seed)
+    from_noise, judged_on = report.rate_from_noise if report else (0, 0)
+    descends = partial(controls.beats_noise, from_noise, judged_on, scorer, scored, clean, split.rule.split_seed)
     scores.diagnostics.extend(diagnostics.of_scores(scores, findings.varies, descends))
     scores.diagnostics.extend(task.diagnostics(clean, labels, scored.synthetic, attacked=bool(report)))
     scores.diagnostics.extend(_of_attack(report, scorer, split.fitting, scores) if report else ())

@@ -32,6 +32,7 @@ from uapforge.core.runtime.shared_cores import sharing_cores
 from uapforge.errors import InputError, SetupError
 from uapforge.files.cache import Cache
 from uapforge.files.perturbations import Delta
+from uapforge.pipelines.checks import OUTDONE, RETRY_FACTORS
 from uapforge.schemas.hardening import HardeningOutcome, HardeningResult
 from uapforge.schemas.options import Budget
 from uapforge.schemas.results import CurvePoint, Result
@@ -64,8 +65,8 @@ def run_hardening(
     def scorer_of(model: Classifier) -> Scorer:
         return Scorer(parts.tasks_of(spec, [model])[0], threat, spec.processing, cache, CostCounter(callbacks.alive))
 
-    def attack(stage: str, model: Classifier, seed: int) -> tuple[Result, Delta]:
-        fields = {"harden": None, "model": model.name, "budget": Budget(), "seed": seed}
+    def attack(stage: str, model: Classifier, seed: int, gradients: int | None = None) -> tuple[Result, Delta]:
+        fields = {"harden": None, "model": model.name, "budget": Budget(gradients=gradients), "seed": seed}
         given = replace(inputs, models={model.name: model})
         outcome = run_job(spec.model_copy(update=fields), lambda: given, cache, device, stages, stages.begin(stage))
         return _with_per_image(outcome.result, outcome.delta, scorer_of(model), images.scored), outcome.delta
@@ -84,7 +85,7 @@ def run_hardening(
         done |= _train(Training(plan, original, threat, images.fitting, spec.processing, spec.seed), stages, saved)
     trained, files = _saved_and_loaded(original, done["weights"])
     try:
-        after, _ = attack("after", trained, _fresh(spec.seed, 2))
+        after = _with_retries(lambda budget: attack("after", trained, _fresh(spec.seed, 2), budget)[0], done)
     except SetupError as error:  # the original passed the same checks
         finding = str(error).partition(". ")[0]
         raise SetupError(f"the model collapsed in training: {finding}. Lower harden.learning_rate") from error
@@ -105,6 +106,21 @@ def run_hardening(
         plan=done["plan"],
     )
     return HardeningOutcome(result, [CurvePoint(**row) for row in done["curve"]], files, trained.summary())
+
+
+def _with_retries(attack: Callable[[int | None], Result], done: dict[str, Any]) -> Result:
+    """The strongest result. While that is no better than a control, the attack runs again with a larger budget."""
+
+    def strongest() -> Result:
+        return max(results, key=lambda result: result.fooling_rate)
+
+    results = [Result.model_validate_json(each) for each in done.setdefault("after", [])]
+    for factor in (None, *RETRY_FACTORS)[len(results) :]:
+        if results and not strongest().has(OUTDONE):
+            break
+        results.append(attack(factor and factor * results[0].provenance.plan["gradients"]))
+        done["after"].append(results[-1].model_dump_json())
+    return strongest()
 
 
 def _check_trainable(model: Classifier) -> None:

@@ -36,7 +36,7 @@ class Stages(ProgressCallbacks):
             self.done.setdefault("attack_seconds", time.perf_counter() - self._began)
         self.name, self.progress, self._first = name, Progress(phase=name), None
         self.show(self.progress, None, None)
-        return self._unfinished.get(name)
+        return self._unfinished.pop(name, None)
 
     def show(self, progress: Progress, point: CurvePoint | None, delta: Callable[[], Delta] | None) -> None:
         first, last = _SPANS[self.name]
