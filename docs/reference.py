@@ -8,13 +8,20 @@ from pydantic import BaseModel, ByteSize
 from pydantic_core import to_json
 
 from uapforge import settings
-from uapforge.pipelines import policy, sweeps
+from uapforge.pipelines import decision, policy, sweeps
 from uapforge.schemas.fields import Strict, shown_xi
 from uapforge.schemas.spec import JobSpec
 
 MODELS = {
     model.__name__: model
-    for model in (*Strict.__subclasses__(), JobSpec, sweeps.SweepSpec, policy.Policy, settings.Settings)
+    for model in (
+        *Strict.__subclasses__(),
+        JobSpec,
+        sweeps.SweepSpec,
+        policy.Policy,
+        decision.GateSpec,
+        settings.Settings,
+    )
 }
 
 

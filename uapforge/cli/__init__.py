@@ -65,7 +65,9 @@ def _explained(error: Exception) -> UapforgeError | None:
         return error
     if isinstance(error, ModuleNotFoundError):
         extra = "onnx" if str(error.name).startswith("onnx") else "service"
-        return UapforgeError(f'this needs {error.name}; install uapforge with its extra: pip install ".[{extra}]"')
+        return UapforgeError(
+            f'this needs {error.name}; install uapforge with its extra: pip install "uapforge[{extra}]"'
+        )
     if isinstance(error, ValidationError) and error.title == "Settings":
         return InputError("UAPFORGE_" + describe_fields(field_errors(error.errors())))
     if isinstance(error, FileNotFoundError | IsADirectoryError | NotADirectoryError | FileExistsError):

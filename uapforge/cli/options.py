@@ -51,7 +51,7 @@ def runner_for(url: str | None) -> "Runner":
     if not importlib.util.find_spec("torch"):
         raise UapforgeError(
             "to run this on a server, give --url or set UAPFORGE_URL; to run it here, install uapforge with its "
-            'extra: pip install ".[service]"'
+            'extra: pip install "uapforge[service]"'
         )
     gc.disable()  # torch's import makes a million lasting objects, and going over them again and again takes seconds
     from uapforge.cli.local_runner import Local

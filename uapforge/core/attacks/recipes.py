@@ -1,6 +1,6 @@
 """Recipes: which descents a job runs, from the model's shape and the budget, never from a name.
 
-docs/priors-and-recipes.md gives them as one table, and `benchmarks/ablations.py` what the main choices are worth.
+docs/method.md gives them as one table, and `benchmarks/ablations.py` what the main choices are worth.
 """
 
 import math
