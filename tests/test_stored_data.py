@@ -87,6 +87,8 @@ def test_older_jobs_and_uploads_gain_what_is_now_kept(released):
     with Stack(released, "embedded") as stack:
         client = stack.start("api").client
         assert {job.result.scored_on for job in client.jobs(status="succeeded")} == {"held_out", "dataset"}
+        measured = client.history(client.job(recorded["succeeded"]).spec["model"]).versions[0].measurements.values()
+        assert measured and not any(each.thorough for each in measured)
         finished = [
             json.loads(client.download(recorded[job], "origin"))["finished"] for job in ("succeeded", "cancelled")
         ]

@@ -1,13 +1,14 @@
 """Runs the command line's jobs on a server, uploading the files that they name."""
 
 import contextlib
+import hashlib
 import shlex
 import time
 from collections.abc import Iterator
 from pathlib import Path
 from typing import Any
 
-from pydantic_core import to_jsonable_python
+from pydantic_core import to_json, to_jsonable_python
 
 from uapforge.cli import display
 from uapforge.cli.output_folder import FILES, MODEL, PATCH, clear_gate_runs
@@ -61,7 +62,10 @@ class Remote(Runner):
         values = self._uploaded(request.model_dump(mode="json", include={"model", "policy", "baseline"}))
         values["baseline_jobs"] = [run.job for run in earlier if run.job]
         values["baseline_runs"] = [to_jsonable_python(run) for run in earlier if not run.job]
-        return self.follow_gate(self.client.submit_gate(values, key).id, out)
+        of_request = (
+            key and hashlib.sha256(to_json([key, values])).hexdigest()
+        )  # a rebuilt model gets a gate of its own
+        return self.follow_gate(self.client.submit_gate(values, of_request).id, out)
 
     def follow_gate(self, gate_id: str, out: Path) -> Decision:
         gate, fetched = self.client.gate(gate_id), 0

@@ -84,6 +84,8 @@ def cancel(connection: Connection, project: str, gate_id: str) -> None:
 
 
 def _end(connection: Connection, gate_id: str, status: GateStatus, **values: Any) -> None:
+    if status not in EXIT_CODES:  # with no verdict, sending it again should try again
+        values["idempotency_key"] = None
     running = gates.update().where(gates.c.id == gate_id, gates.c.status == "running")
     connection.execute(running.values(status=status, finished_at=Now(), earlier=[], **values))
     connection.execute(gate_pins.delete().where(gate_pins.c.gate_id == gate_id))

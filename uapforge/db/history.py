@@ -13,6 +13,11 @@ from uapforge.schemas.fields import is_hub_name
 _MOST_VERSIONS = 200
 
 
+def _is_named_by_hash(asset: Asset) -> bool:
+    """As the client names a path that a command is given."""
+    return asset.name.endswith(asset.sha256[:8])
+
+
 class _Models:
     def __init__(self, connection: Connection, project: str) -> None:
         self.connection, self.project = connection, project
@@ -26,6 +31,9 @@ class _Models:
         """And copies of those, oldest first."""
         found, names = {asset.sha256: asset for asset in self.versions.get(name, ())}, [name]
         own = len(found)
+        names += [
+            other for other, each in self.versions.items() if _is_named_by_hash(each[-1]) and each[-1].sha256 in found
+        ]
         for parent in names:
             for child in self.children.get(parent, ()):
                 found.setdefault(child.sha256, child)
@@ -34,7 +42,7 @@ class _Models:
 
     def roots(self) -> list[str]:
         """Newest first, without the names that another's history covers: copies, and those that a hash has made."""
-        named = {name: each for name, each in self.versions.items() if not name.endswith(each[-1].sha256[:8])}
+        named = {name: each for name, each in self.versions.items() if not _is_named_by_hash(each[-1])}
         known = {asset.sha256 for each in named.values() for asset in each}
 
         def is_covered(asset: Asset) -> bool:

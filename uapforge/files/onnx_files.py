@@ -51,7 +51,8 @@ def data_files(file: Path) -> list[str]:
     """The external data of a file that `read_onnx` has accepted, as paths from its folder."""
     graph = onnx.load(file, format="protobuf", load_external_data=False).graph
     tensors = [*graph.initializer, *(attribute.t for node in graph.node for attribute in node.attribute)]
-    return sorted({entry.value for t in tensors for entry in t.external_data if entry.key == "location"})
+    external = [t for t in tensors if t.data_location == t.EXTERNAL]  # `onnx` has checked no other's location
+    return sorted({entry.value for t in external for entry in t.external_data if entry.key == "location"})
 
 
 def convert(file: Path, folder: Path, given: Description) -> None:

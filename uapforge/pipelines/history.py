@@ -72,7 +72,7 @@ def measurement_of(job: str, result: Result) -> tuple[str, Measurement] | None:
         return None
     spec = JobSpec.model_validate(provenance.spec)
     values, names = spec.model_dump(mode="json"), [name for name in (spec.dataset, spec.eval_dataset) if name]
-    alike = [values[field] for field in (*THREAT_FIELDS, "threshold", "holdout", "split_seed")]
+    alike = [values[field] for field in (*THREAT_FIELDS, "threshold", "holdout", "split_seed", "data_free")]
     alike += [result.task, *(provenance.hashes[f"dataset {name}"] for name in names)]
     alike += [result.retrieval.gallery] if result.retrieval and spec.threshold is None else []
     rate, images = max(measures_of(result))

@@ -3,6 +3,7 @@
 So any process can take the next step, and none that dies can lose one.
 """
 
+import contextlib
 import logging
 from collections.abc import Sequence
 from dataclasses import dataclass
@@ -12,7 +13,7 @@ from sqlalchemy import Connection, Row
 
 from uapforge.db import gates, jobs, projects, submissions
 from uapforge.db.database import Database
-from uapforge.errors import InputError, SetupError, UapforgeError, error_of_kind, printable
+from uapforge.errors import InputError, NotFoundError, SetupError, UapforgeError, error_of_kind, printable
 from uapforge.pipelines.checks import Run
 from uapforge.pipelines.decision import Decision, GateSpec, run_gate
 from uapforge.schemas.bodies import Failure, Pin
@@ -33,7 +34,8 @@ def advance_gates(settings: Settings, database: Database) -> bool:
     with database.reading() as connection:
         waiting = gates.waiting(connection)
     for project, gate_id in waiting:
-        _advance(settings, database, project, gate_id)
+        with contextlib.suppress(NotFoundError):  # it has been cancelled and deleted meanwhile
+            _advance(settings, database, project, gate_id)
     return bool(waiting)
 
 

@@ -12,6 +12,7 @@ from uapforge.core.models.folder import load_folder
 from uapforge.core.models.probes import agree, probe_images
 from uapforge.core.runtime import fast_network
 from uapforge.errors import InputError
+from uapforge.files import onnx_files
 
 
 class FromChannelsLast(nn.Sequential):
@@ -80,3 +81,11 @@ def test_onnx_external_data_is_not_read_from_outside_the_folder(tmp_path, cnn, a
     (folder / "model.onnx").write_bytes(model.SerializeToString())
     with pytest.raises(InputError, match="not a readable ONNX model"):
         load_folder("onnx", folder)
+
+
+def test_a_location_that_onnx_has_not_checked_is_never_followed(tmp_path, cnn):
+    toy.export(cnn, file := tmp_path / "model.onnx")
+    model = onnx.load(file)
+    model.graph.initializer[0].external_data.add(key="location", value="../elsewhere/secret")
+    file.write_bytes(model.SerializeToString())
+    assert onnx_files.read_onnx(file) and onnx_files.data_files(file) == []

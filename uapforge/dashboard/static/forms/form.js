@@ -48,6 +48,7 @@ function valuesOf(element) {
 /** A request as a form's values, for a link that fills the form in. */
 export function flattened(request, prefix = "") {
   const pairs = Object.entries(request).flatMap(([key, value]) => {
+    if (key === "prior" && typeof value === "string") return [[`${prefix}prior.type`, value]];
     const isBlock = value && typeof value === "object" && (Array.isArray(value) ? key === "threats" : !["tags", "threshold"].includes(key));
     if (isBlock) return Object.entries(flattened(value, `${prefix}${key}.`));
     const parts = value && typeof value === "object" && !Array.isArray(value) ? Object.entries(value).map((pair) => pair.join("=")) : [value ?? "none"].flat();
