@@ -5,7 +5,7 @@ import json
 import pytest
 
 from testbed import toy
-from testbed.stack import HARDENING, JOB, Stack, eventually, stocked
+from testbed.stack import JOB, Stack, eventually, stocked
 from uapforge.errors import ConflictError, InputError, NotFoundError
 
 FAILING = {"model": "toy", "policy": {"spec": {"dataset": "stripes"}, "max_fooling_rate": 0.05}}
@@ -119,17 +119,3 @@ def test_the_command_comes_back_to_a_gate_and_shows_the_history(cli, served, mon
     assert json.loads((tmp_path / "same/gate.json").read_text())["attacks"][-1]["name"] == "baseline-given"
     with pytest.raises(InputError, match="no model named"):
         served.client.history("never")
-
-
-def test_a_hardened_copy_stands_in_its_originals_history_and_can_become_its_next_version(served, toy_model):
-    client = served.client
-    client.add("model", "shipped", toy_model)
-    unnamed = client.add("model", None, toy_model)
-    job = client.wait(client.submit(HARDENING | {"model": unnamed.name, "xi": "24/255"}).id, 300)
-    (copy,) = (each for each in client.history("shipped").copies if each.name == job.result.stored_as)
-    assert [each.job for each in copy.measurements.values()] == [job.id]
-    assert not {copy.name, unnamed.name} & {each.name for each in client.histories()}
-    served.http.put("/v1/models/shipped", json={"sha256": copy.sha256})
-    history = client.history("shipped")
-    assert history.versions[-1].measurements == copy.measurements and copy not in history.copies
-    assert history.series[0].trend

@@ -8,6 +8,7 @@ import torch
 from testbed.stack import HARDENING, JOB, LONG_JOB, Stack, eventually, stocked
 from tests.faults import harm
 from uapforge.files import archives
+from uapforge.pipelines.checks import attack_doubt
 
 
 @pytest.fixture(scope="module")
@@ -67,6 +68,14 @@ def test_hardening_resumes_after_a_kill_and_stores_one_model(victim, cli, monkey
     assert "was uploaded" in cli("models download toy own", 2)
     again = client.wait(client.submit(JOB | {"model": stored.name}).id, 120).result
     assert again.provenance.files[stored.name] == hashes
+
+    victim.http.put("/v1/models/shipped", json={"sha256": client.asset("model", "toy").sha256})
+    (copy,) = client.history("toy").copies
+    assert [each.thorough for each in copy.measurements.values()] == [not attack_doubt([job.result.after])]
+    assert copy.name == stored.name not in [each.name for each in client.histories()]
+    victim.http.put("/v1/models/shipped", json={"sha256": copy.sha256})
+    history = client.history("shipped")
+    assert history.versions[-1].measurements == copy.measurements and history.series[0].trend
 
 
 @pytest.mark.parametrize("kind", ["teams"], indirect=True)

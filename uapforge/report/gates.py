@@ -164,7 +164,10 @@ def _command(spec: dict[str, Any], on_server: bool) -> str:
 def _next_step(decision: Decision) -> tuple[str, str | None]:
     failed = {check.name for check in decision.checks if check.verdict == "failed"}
     if decision.verdict == "passed":
-        return "Release the file with the hash above. Gate it again after any change to its weights or format.", None
+        return (
+            "Release the very file whose hash is on record. Gate it again after any change to its weights or format.",
+            None,
+        )
     if not failed:
         return "Do not release on this gate. Mend what the inconclusive checks name, and run it again.", None
     if "min_clean_accuracy" in failed:
