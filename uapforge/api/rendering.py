@@ -27,8 +27,11 @@ def run(home: Path, url: str | None, render: Callable[..., str], *arguments: Any
 
 def curves(connection: Connection, project: str, given: list[str], against: charts.Axis, format: str) -> str:
     job_ids = dict.fromkeys(ids.in_full(connection, project, "job", each) for each in given)
-    labels = charts.labels_of({each: jobs.row_of(connection, project, each).spec for each in job_ids})
-    chart = charts.of_curves({label: jobs.curve(connection, each) for each, label in labels.items()}, against)
+    specs = {each: jobs.row_of(connection, project, each).spec for each in job_ids}
+    named = {label: jobs.curve(connection, each) for each, label in charts.labels_of(specs).items()}
+    chart = charts.of_curves(named, against)
+    if all(spec.get("harden") for spec in specs.values()):
+        chart = chart.model_copy(update={"y_label": charts.IN_TRAINING})
     return plots.svg_of(chart) if format == "svg" else chart.model_dump_json()
 
 

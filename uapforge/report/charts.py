@@ -8,6 +8,7 @@ from uapforge.pipelines.sweeps import SIZE, Sweep, shown_value
 from uapforge.schemas.results import CurvePoint, Record
 
 Axis = Literal["passes", "seconds"]
+IN_TRAINING = "answers unlike the original's"
 _PASSES = "forward and gradient images"
 _MOST_POINTS, _MOST_CELLS, _COLOURS = 400, 20, 10
 
@@ -52,7 +53,7 @@ def of_curves(named: Mapping[str, Sequence[CurvePoint]], against: Axis) -> Chart
 
 def of_training(curve: Sequence[CurvePoint]) -> Chart:
     line = Line(label="training", points=_thinned([(point.gradient_images, point.fooling_rate) for point in curve]))
-    return Chart(x_label="gradient images", y_label="answers unlike the original's", lines=[line])
+    return Chart(x_label="gradient images", y_label=IN_TRAINING, lines=[line])
 
 
 def of_sweep(sweep: Sweep) -> Chart | None:

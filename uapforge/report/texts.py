@@ -94,7 +94,9 @@ def understood(summary: dict[str, Any]) -> str:
     """Of a dataset."""
     parts = [f"{summary['images']:,} images"]
     parts += [f"split {summary['split']}"] if "split" in summary else []
-    source = f" from {summary['labels_from']}".replace("folders:1", "folders") if "labels_from" in summary else ""
+    source = (
+        " from " + re.sub(r"^folders:\d+$", "folder names", summary["labels_from"]) if "labels_from" in summary else ""
+    )
     parts.append(f"{summary['classes']:,} classes{source}" if summary["classes"] else "no labels")
     names = [entry["name"] for entry in summary["unused"]]
     return ", ".join(parts) + (f"; not used: {sample_of(names)}" if names else "")

@@ -7,12 +7,12 @@ import { field, grid, input, more, select } from "./form.js";
 /** A label, and a hint in place of the schema's. Any other field is labelled with its path. */
 const WORDING = {
   model: ["Model", "An uploaded one, or one such as timm/resnet18.tv_in1k"],
-  dataset: ["Images", "δ is fitted on these"],
+  dataset: ["Images", "Like those that the model meets in use"],
   eval_dataset: ["Score on", "Without it, 30% of the images are held out"],
   norm: ["Norm", "Changing it clears ξ"],
   xi: ["Bound ξ", "How far a pixel may move. 10/255 if empty; L2 has no default"],
   target: ["Target class", "Optional: a name, or an index"],
-  "budget.gradients": ["Gradient images", "The budget. If empty, enough to near the plateau"],
+  "budget.gradients": ["Gradient images", "Optional: the budget. More takes longer"],
   "processing.jpeg_quality": ["JPEG quality", "Optional, if images are compressed first: 75, or 60 to 90"],
   "patch.size": ["Patch size", "A side in pixels, or a share of the area such as 0.05"],
   "patch.shape": ["Shape", ""],

@@ -18,7 +18,7 @@ function contents({ summary }) {
     size && `takes ${size.join("×")}, gives ${counted(outputs, "output")}`,
     summary.task?.replace("_", "-"),
     summary.parent && `hardened from ${summary.parent}`,
-    images && `${counted(images, "image")}, ${classes ? `${classes} classes from ${summary.labels_from?.replace("folders:1", "folders") ?? "its labels"}` : "no labels"}`,
+    images && `${counted(images, "image")}, ${classes ? `${classes} classes from ${summary.labels_from?.replace(/^folders:\d+$/, "folder names") ?? "its labels"}` : "no labels"}`,
     summary.split && `split ${summary.split}`,
     repeats > 0 && counted(repeats, "repeat"),
     shape && `${shape.join("×")}, ${summary.patch ? "a patch" : `L∞ ${shownXi(Number(linf.toPrecision(7))).replace(/(\.\d{4})\d+/, "$1")}`}`,
