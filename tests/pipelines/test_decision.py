@@ -9,8 +9,9 @@ from hypothesis import strategies as st
 
 from uapforge.errors import InputError, SetupError, parsed
 from uapforge.pipelines.checks import Attacks, Run
-from uapforge.pipelines.decision import GateSpec, run_gate, verdict_of
+from uapforge.pipelines.decision import GateSpec, verdict_of
 from uapforge.pipelines.gate import decide
+from uapforge.pipelines.gating import run_gate
 from uapforge.pipelines.policy import Policy
 from uapforge.pipelines.suggestion import commented_policy, suggested_policy
 from uapforge.report import gates, pages, texts

@@ -15,7 +15,8 @@ from uapforge.files.perturbations import Delta
 from uapforge.local.jobs import harden_local, run_local
 from uapforge.pipelines import sweeps
 from uapforge.pipelines.checks import Run
-from uapforge.pipelines.decision import Decision, GateSpec, run_gate
+from uapforge.pipelines.decision import Decision, GateSpec
+from uapforge.pipelines.gating import run_gate
 from uapforge.report import pages
 from uapforge.schemas.bodies import Headline, Progress
 from uapforge.schemas.hardening import HardeningResult

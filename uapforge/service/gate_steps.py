@@ -15,7 +15,8 @@ from uapforge.db import gates, jobs, projects, submissions
 from uapforge.db.database import Database
 from uapforge.errors import InputError, NotFoundError, SetupError, UapforgeError, error_of_kind, printable
 from uapforge.pipelines.checks import Run
-from uapforge.pipelines.decision import Decision, GateSpec, run_gate
+from uapforge.pipelines.decision import Decision, GateSpec
+from uapforge.pipelines.gating import run_gate
 from uapforge.schemas.bodies import Failure, Pin
 from uapforge.schemas.spec import JobSpec
 from uapforge.settings import Settings

@@ -43,7 +43,8 @@ def _model_summary(upload: Path, stored: Path) -> dict[str, Any]:
         raise InputError(LAYOUT)
     archives.unpack(upload, folder := upload.with_name("unpacked"))
     if (folder / _CONVERSION).is_file():
-        left_out = _convert(folder, folder := upload.with_name("converted"))
+        source, folder = folder, upload.with_name("converted")
+        left_out = _convert(source, folder)
         archives.zip_folder(folder, stored)
     else:
         left_out = []
