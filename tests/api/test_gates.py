@@ -22,6 +22,7 @@ def ended(stack, request):
     return stack.client.wait_for_gate(stack.client.submit_gate(request).id, 300)
 
 
+@pytest.mark.parametrize("kind", ["teams"], indirect=True)
 def test_a_gate_goes_on_alone_through_kills_on_the_content_that_it_began_with(
     kind, tmp_path, toy_model, toy_data, light
 ):

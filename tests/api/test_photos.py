@@ -20,7 +20,7 @@ def fitted(stack, **fields):
 
 def test_a_photo_meets_the_jobs_own_model_at_once_and_leaves_nothing(stack, cnn, tmp_path):
     client, (photo, *_) = stack.client, toy.stripes(1, contrast=(16, 16))[0]
-    for version, names in enumerate((toy.CLASSES, "wxyz")):
+    for version, names in enumerate((["across", "b", "c", "d"], "wxyz")):
         client.add("model", "reused", toy.write_onnx(tmp_path / str(version), cnn, class_names=names))
         if not version:
             job = fitted(stack, model="reused")

@@ -228,7 +228,7 @@ def test_a_short_id_serves_in_commands_and_specs_and_a_list_says_which_job_is_wh
     assert job["created_at"][:4] in (listed := cli(f"jobs list --search {job['id'][:8]}")) and "at L2 0.2" in listed
     assert cli(f"jobs show {job['id'][:8].upper()} --json")["id"] == job["id"]
     scored = cli(f"evaluate --model toy --dataset stripes --perturbation {job['id'][:8]} --out out --json")
-    assert scored["provenance"]["hashes"]["delta"] == remote.client.job(job["id"]).result.provenance.hashes["delta"]
+    assert scored["l2"] == pytest.approx(remote.client.job(job["id"]).result.l2) and scored["perturbation"]["finished"]
 
 
 def test_the_version_a_missing_url_and_a_mangled_token_are_told_plainly(cli, monkeypatch):

@@ -50,7 +50,7 @@ class Attacks:
         return [*self.own, *self.default, *self.doubled, *self.retried]
 
     def doubt(self) -> str | None:
-        """Each seed has to beat the controls with the largest budget that it had."""
+        """No seed may be `OUTDONE` with the largest budget that it had."""
         longest = {run.result.provenance.spec["seed"]: run.result for run in (*self.default, *self.retried)}
         others = [run.result for run in (*self.default, *self.doubled, *self.retried)]
         return attack_doubt([*longest.values()]) or attack_doubt(others, excused=OUTDONE)
