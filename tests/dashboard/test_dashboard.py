@@ -117,7 +117,10 @@ def test_a_job_from_its_form_to_its_files_a_photo_and_a_changed_spec(served, vis
 
 def test_a_patch_job_offers_its_png(served, visit):
     page = visit(served, "/patch")
-    fill(page, {"Model": "toy", "Images": "stripes", "Gradient images": "64", "Patch size": "6", "Place": "top_left"})
+    fill(
+        page,
+        {"Model": "toy", "Images": "stripes", "Gradient images": "64", "Patch size": "6", "Patch place": "top_left"},
+    )
     started(page, "Submit", "job")
     with page.expect_download() as download:
         page.get_by_role("button", name="Patch (PNG)").click()

@@ -110,8 +110,8 @@ def history_of(name: str, versions: Sequence[Version], copies: Sequence[Version]
         trend = trend_of(earlier[-1], current[key]) if earlier and key in current else None
         series.append(Series(id=key, threat=shown.threat, images=shown.images, trend=trend))
 
-    def prominence(each: Series) -> tuple[bool, int, float]:
-        now = current.get(each.id)
-        return bool(now), sum(each.id in version.measurements for version in everything), now.fooling_rate if now else 0
+    def prominence(each: Series) -> tuple[float, ...]:
+        now, covered = current.get(each.id), sum(each.id in version.measurements for version in everything)
+        return (True, covered, now.thorough, now.fooling_rate) if now else (False, covered)
 
     return History(name=name, versions=versions, copies=copies, series=sorted(series, key=prominence, reverse=True))

@@ -78,7 +78,7 @@ export async function comparePage(page) {
   const [list, charts] = [h("div"), { passes: chart({ lines: [] }), seconds: chart({ lines: [] }) }];
   await keepFresh(page, 2, async () => {
     const jobs = await Promise.all(ids.map((id) => request(`jobs/${encodeURIComponent(id)}`, { signal: page.signal })));
-    update(list, table(HEADINGS, jobs.map((job) => [job.id, ...cells(job)])));
+    update(list, table(HEADINGS, jobs.map((job) => [job.id, ...cells(job)]), { class: "list" }));
     for (const [against, drawing] of Object.entries(charts)) {
       const path = `curves${queryOf({ against, format: "json" })}${jobs.map(({ id }) => `&job=${id}`).join("")}`;
       drawing.show(await request(path, { ...SLOW, signal: page.signal }));
