@@ -11,8 +11,10 @@ ROOT = Path(__file__).parents[1]
 
 
 def test_a_wheel_serves_its_pages_migrates_and_runs_a_job(tmp_path, toy_model, toy_data):
-    install = [sys.executable, "-m", "pip", "install", "-q", "--no-deps", "--no-build-isolation", "--no-index"]
-    subprocess.run([*install, "--target", tmp_path / "site", ROOT], check=True)
+    install = [sys.executable, "-m", "uv", "pip", "install", "--no-deps", "--no-build-isolation", "--offline"]
+    subprocess.run(
+        [*install, "--no-cache", "--python", sys.executable, "--target", tmp_path / "site", ROOT], check=True
+    )
     with Stack(tmp_path / "elsewhere", "embedded") as stack:
         stack.variables["PYTHONPATH"] = str(tmp_path / "site")
         where = [sys.executable, "-c", "import uapforge; print(uapforge.__file__)"]
