@@ -62,9 +62,8 @@ class Remote(Runner):
         values = self._uploaded(request.model_dump(mode="json", include={"model", "policy", "baseline"}))
         values["baseline_jobs"] = [run.job for run in earlier if run.job]
         values["baseline_runs"] = [to_jsonable_python(run) for run in earlier if not run.job]
-        of_request = (
-            key and hashlib.sha256(to_json([key, values])).hexdigest()
-        )  # a rebuilt model gets a gate of its own
+        # So that a rebuilt model gets a gate of its own.
+        of_request = key and hashlib.sha256(to_json([key, values])).hexdigest()
         return self.follow_gate(self.client.submit_gate(values, of_request).id, out)
 
     def follow_gate(self, gate_id: str, out: Path) -> Decision:

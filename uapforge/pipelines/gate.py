@@ -111,8 +111,7 @@ def _retries(policy: Policy, model: str, attacks: Attacks, attack: Attack) -> It
         planned, seed = run.result.provenance.plan["gradients"], run.result.provenance.spec["seed"]
         for factor in RETRY_FACTORS:
             if run.result.has(OUTDONE) and factor > round(run.result.cost.gradient_images / planned):
-                changes = {"budget": Budget(gradients=factor * planned), "seed": seed}
-                spec = policy.default_specs(model, 0)[0].model_copy(update=changes)
+                spec = _default_spec(policy, model, seed, factor * planned)
                 yield (run := attack(spec, f"model-retry-seed{seed}-x{factor}"))
         if run.result.has(OUTDONE):
             return
@@ -124,8 +123,11 @@ def _doublings(policy: Policy, model: str, default: list[Run], attack: Attack) -
     taken = round(max(run.result.cost.gradient_images for run in default) / planned)
     for factor in _BUDGET_FACTORS:
         if factor > taken:
-            spec = policy.default_specs(model, 0)[0].model_copy(update={"budget": Budget(gradients=factor * planned)})
-            yield attack(spec, f"model-budget-x{factor}")
+            yield attack(_default_spec(policy, model, 0, factor * planned), f"model-budget-x{factor}")
+
+
+def _default_spec(policy: Policy, model: str, seed: int, gradients: int) -> JobSpec:
+    return policy.default_specs(model, 0)[0].model_copy(update={"seed": seed, "budget": Budget(gradients=gradients)})
 
 
 def _only_convergence_is_open(checks: list[Check]) -> bool:

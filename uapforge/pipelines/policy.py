@@ -1,13 +1,12 @@
 """A gate's policy: its limits, and the attacks that it stands for."""
 
-import json
 import math
 from typing import Annotated, Any, Self
 
 from pydantic import BeforeValidator, Field, SerializerFunctionWrapHandler, model_serializer, model_validator
 
 from uapforge.errors import InputError, parsed
-from uapforge.schemas.fields import Strict
+from uapforge.schemas.fields import Strict, is_plain_json
 from uapforge.schemas.options import Budget, Norm, Prior, Tuning
 from uapforge.schemas.spec import THREAT_FIELDS, JobSpec
 
@@ -100,10 +99,8 @@ class Policy(Limits):
 
     def check(self, model: str, at: str = "") -> None:
         """Refuses what could not be run or trusted, before any work. `at` is the policy's path in a request."""
-        try:
-            json.dumps(self.model_dump(), allow_nan=False, ensure_ascii=False).encode()
-        except (ValueError, TypeError):
-            raise InputError("a policy must be plain JSON: no dates, NaN or lone surrogates") from None
+        if not is_plain_json(self.model_dump()):
+            raise InputError("a policy must be plain JSON: no dates, NaN or lone surrogates")
         for field in self.spec:
             if self.threats and all(threat.replaces(field) for threat in self.threats):
                 message = f"every threat replaces spec.{field}, which would go untested; make it a threat, or remove it"

@@ -3,13 +3,11 @@
 import json
 import math
 from collections.abc import Sequence
-from typing import Any
 
 from uapforge.errors import InputError, printable
 from uapforge.intervals import wilson
 from uapforge.pipelines.checks import attack_doubt, measures_of, subject_of
 from uapforge.pipelines.policy import SHORTCUTS, Policy
-from uapforge.schemas.fields import shown_xi
 from uapforge.schemas.options import Hardening
 from uapforge.schemas.results import Result
 from uapforge.schemas.spec import THREAT_FIELDS, JobSpec
@@ -18,12 +16,6 @@ from uapforge.schemas.tasks import ceiling
 _SEEDS = 0.03
 """How much more the strongest of a gate's seeds and budgets may fool than one job did."""
 _SET_UP = ("task", "threshold", "single_class", "holdout", "split_seed")
-
-
-def _shortest(result: Result, fields: Sequence[str]) -> dict[str, Any]:
-    spec = JobSpec.model_validate(result.provenance.spec)
-    given = spec.shortest() | ({} if spec.patch else {"xi": shown_xi(spec.xi) if spec.norm == "linf" else spec.xi})
-    return {field: given[field] for field in fields if field in given}
 
 
 def _fooling_limit(result: Result) -> tuple[float, list[str]]:
@@ -54,10 +46,14 @@ def suggested_policy(results: Sequence[Result]) -> Policy:
     for result in results:
         if shortcut := next((field for field in SHORTCUTS if result.provenance.spec[field]), None):
             raise InputError(f"limits need a full attack, and this job has {shortcut}; give another")
-    threats = [_shortest(each, THREAT_FIELDS) | {"max_fooling_rate": _fooling_limit(each)[0]} for each in results]
+    specs = [JobSpec.model_validate(result.provenance.spec) for result in results]
+    threats = [
+        spec.as_typed(THREAT_FIELDS) | {"max_fooling_rate": _fooling_limit(result)[0]}
+        for spec, result in zip(specs, results, strict=True)
+    ]
     accuracy = min(filter(None, map(_accuracy_limit, results)), default=None)
     floor = {"min_clean_accuracy": accuracy[0]} if accuracy else {}
-    return Policy.model_validate({"spec": _shortest(results[0], _SET_UP), "threats": threats} | floor)
+    return Policy.model_validate({"spec": specs[0].as_typed(_SET_UP), "threats": threats} | floor)
 
 
 def commented_policy(results: Sequence[Result]) -> str:

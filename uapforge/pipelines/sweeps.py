@@ -14,7 +14,7 @@ from pydantic import Field, model_validator
 from uapforge import limits
 from uapforge.errors import InputError, parsed
 from uapforge.schemas.bodies import ENDED, Headline, Status
-from uapforge.schemas.fields import Reference, Seed, Share, Strict, Text, Xi, shown_xi
+from uapforge.schemas.fields import Reference, Seed, Share, Strict, Text, Xi, is_plain_json, shown_xi
 from uapforge.schemas.patch import PatchSize, shown_size
 from uapforge.schemas.results import CurvePoint, Record, ScoredOn
 from uapforge.schemas.spec import JobSpec, with_field
@@ -60,10 +60,8 @@ class SweepSpec(Strict):
 
     @model_validator(mode="after")
     def _check_storable(self) -> Self:
-        try:
-            json.dumps([self.spec, self.grid], allow_nan=False, ensure_ascii=False).encode()
-        except (ValueError, TypeError):
-            raise ValueError("spec and grid must be plain JSON, without NaN or lone surrogates") from None
+        if not is_plain_json([self.spec, self.grid]):
+            raise ValueError("spec and grid must be plain JSON, without NaN or lone surrogates")
         return self
 
     @property

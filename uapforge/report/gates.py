@@ -10,7 +10,6 @@ from uapforge.pipelines.decision import Attacked, Decision, TestedModel
 from uapforge.pipelines.gate import BRIEF, any_failed
 from uapforge.report import texts
 from uapforge.report.texts import escaped, percent
-from uapforge.schemas.fields import shown_xi
 from uapforge.schemas.options import Processing
 from uapforge.schemas.spec import JobSpec
 
@@ -141,9 +140,7 @@ def hardening_spec(decision: Decision) -> dict[str, Any] | None:
     for check in decision.checks:
         spec = decision.threats.get(check.threat or "")
         if spec and check.verdict == "failed" and check.name != "min_clean_accuracy" and not spec["patch"]:
-            given = JobSpec.model_validate(spec).shortest()
-            given["xi"] = shown_xi(spec["xi"]) if spec["norm"] == "linf" else spec["xi"]
-            kept = {field: given[field] for field in (*_FOR_HARDENING, *_ALSO_FOR_HARDENING) if field in given}
+            kept = JobSpec.model_validate(spec).as_typed((*_FOR_HARDENING, *_ALSO_FOR_HARDENING))
             return kept if decision.task == "single_label" and not is_onnx else None
     return None
 

@@ -1,5 +1,6 @@
 """The kinds of field that requests are made of."""
 
+import json
 import math
 import re
 from typing import Annotated, Literal
@@ -77,6 +78,15 @@ class Strict(BaseModel):
     """Frozen, and refuses unknown fields, NaN and infinity."""
 
     model_config = ConfigDict(frozen=True, extra="forbid", allow_inf_nan=False, use_attribute_docstrings=True)
+
+
+def is_plain_json(values: object) -> bool:
+    """Whether either database can store it: with no dates, NaN or lone surrogates."""
+    try:
+        json.dumps(values, allow_nan=False, ensure_ascii=False).encode()
+    except (ValueError, TypeError):
+        return False
+    return True
 
 
 def levels_within(xi: float) -> int:

@@ -1,5 +1,6 @@
 """The job spec: one frozen model for the API, the CLI, the worker and the docs."""
 
+from collections.abc import Iterable
 from typing import Annotated, Any, Self
 
 from pydantic import (
@@ -236,6 +237,13 @@ class JobSpec(Strict):
 
         prune(values)
         return values
+
+    def as_typed(self, fields: Iterable[str]) -> dict[str, Any]:
+        """Those of `fields` that are not defaults, and any bound, as a person would write them."""
+        given = self.shortest()
+        if not self.patch:
+            given["xi"] = shown_xi(self.xi) if self.norm == "linf" else self.xi
+        return {field: given[field] for field in fields if field in given}
 
     def tag_list(self) -> list[str]:
         """Tags as words, with `key=value` for a mapping."""

@@ -104,9 +104,8 @@ def _add(target: Any, instruction: str, items: list[Any]) -> None:
     if isinstance(target, _Object):
         target.state += items
     elif instruction.startswith("SETITEM"):
-        keys = (
-            key if isinstance(key, str | int) else id(key) for key in items[::2]
-        )  # a tuple's hash can take for ever
+        # A tuple's hash can take for ever.
+        keys = (key if isinstance(key, str | int) else id(key) for key in items[::2])
         target.update(zip(keys, items[1::2], strict=True))
     elif instruction != "BUILD":  # which gives a state dict only the versions of its layers
         target += items
@@ -145,9 +144,8 @@ def read_tensors(file: Path) -> dict[str, Tensor]:
             contents = _contents(io.BytesIO(archive.read(f"{top}/data.pkl")), storages)
             storage = cache(lambda key: _flat(archive.read(f"{top}/data/{key}"), storages[key][0]))
             return dict(_tensors(contents, "", storage, set()))
-    with file.open(
-        "rb"
-    ) as stream:  # as before torch 1.6: three headers, the contents, then each storage after its length
+    # As before torch 1.6: three headers, the contents, then each storage after its length.
+    with file.open("rb") as stream:
         *_, contents, keys = (_contents(stream, storages) for _ in range(5))
         sizes = {key: 8 + storages[key][0].itemsize * storages[key][1] for key in keys}
         stored = {key: _flat(stream.read(size)[8:], storages[key][0]) for key, size in sizes.items()}
