@@ -238,3 +238,10 @@ def test_the_version_a_missing_url_and_a_mangled_token_are_told_plainly(cli, mon
     assert "copy it again" in cli("jobs list --url http://127.0.0.1:1", code=2)
     monkeypatch.setattr("importlib.util.find_spec", lambda name: None)
     assert "give --url" in cli("run --model theirs --dataset theirs --out out", code=4)
+
+
+@pytest.mark.parametrize("choice", ["", "--labels-from folders:1"])
+def test_apply_never_writes_among_the_originals(cli, tmp_path, choice):
+    toy.write_class_folders(tmp_path / "clean", *toy.stripes(4))
+    np.save("delta.npy", np.full((3, 16, 16), 0.02))
+    assert "among the originals" in cli(f"apply clean {choice} --perturbation delta.npy --out clean", code=2)

@@ -128,3 +128,10 @@ def test_suggested_limits_hold_a_sturdy_model_and_fail_a_weak_one(run, rate, exp
     runs = [run(rate + 0.02, seed=1)]
     assert policy == suggested_policy(results) and policy.min_clean_accuracy > 0.8
     assert verdict_of(decide(policy.for_each_threat()[0], Attacks(runs, runs, runs), [])) == expected
+
+
+def test_the_per_image_rate_is_given_whatever_the_command_calls_the_model(gate):
+    """Through a server, the attacks have an upload's name and the decision has the user's path."""
+    decision = gate({"max_fooling_rate": 0.5}, lambda spec: 0.1)
+    attacks = [each.model_copy(update={"per_image": 0.97}) for each in decision.attacks]
+    assert "up to 97.0%" in gates.markdown(decision.model_copy(update={"model": "build/model", "attacks": attacks}))

@@ -48,10 +48,14 @@ class Applier:
         target.write_bytes(perturbations.png_of(pixels if self.patch else eight_bit.add(pixels, fitted)))
 
 
-def apply_to_folder(source: Path, out: Path, applier: Applier) -> Written:
-    """Each copy has its original's path."""
+def _check_apart(source: Path, out: Path) -> None:
     if out.resolve().is_relative_to(source.resolve()):
         raise InputError("the copies would land among the originals; choose an --out outside the folder")
+
+
+def apply_to_folder(source: Path, out: Path, applier: Applier) -> Written:
+    """Each copy has its original's path."""
+    _check_apart(source, out)
     files = sorted(archives.files_under(source))
     if not (images := set(filter(pictures.is_picture, files))):
         raise InputError(f"{source} holds no images")
@@ -89,6 +93,7 @@ def apply_to_dataset(source: Path, choices: Choices, out: Path, applier: Applier
         folder = re.sub(r"^\.|[/\\\0]", "_", str(label))[:60] if named else "" if index is None else str(index)
         applier.write(dataset.picture(position), f"image {row}", row, out / folder / f"{row}.png")
 
+    _check_apart(source, out)
     with tempfile.TemporaryDirectory() as scratch, ThreadPoolExecutor(4) as threads:
         pack_path(source, pack := Path(scratch, "pack"), choices)
         dataset = Dataset(pack)

@@ -114,7 +114,7 @@ def _attack_row(attack: Attacked) -> tuple[str, ...]:
 
 def _not_covered(decision: Decision) -> Iterator[str]:
     specs, names = decision.threats.values(), {check.name for check in decision.checks}
-    rates = [each.per_image or 0 for each in decision.attacks if each.model == decision.model and "model-" in each.name]
+    rates = [each.per_image or 0 for each in decision.attacks if "model-" in each.name]
     seen = f" In these runs, such an attack fooled up to {percent(max(rates))}." if any(rates) else ""
     yield f"An attacker who fits a perturbation to each image.{seen}"
     others = (
