@@ -33,6 +33,9 @@ export class Refusal extends Error {
   }
 }
 
+/** A fault in one field, which a form shows as it does the server's. */
+export const refusal = (path, msg, status = 422) => new Refusal(status, [{ loc: ["", path], msg }]);
+
 /** The same request may work later. */
 export class Outage extends Error {}
 

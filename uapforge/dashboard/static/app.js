@@ -1,6 +1,6 @@
 // Signing in, and which page the address names.
 import { address, href } from "./address.js";
-import { Refusal, request, session, signOut } from "./api.js";
+import { Refusal, refusal, request, session, signOut } from "./api.js";
 import { fill, h } from "./dom.js";
 import { field, form } from "./forms/form.js";
 import { gateForm } from "./forms/gate.js";
@@ -29,7 +29,7 @@ let leaving = new AbortController();
 
 function signInPage() {
   const hint = "On the server's machine, `uapforge token` prints one. It is kept until this tab closes.";
-  const invalid = () => new Refusal(401, [{ loc: ["", "token"], msg: `That token is not valid. ${hint}` }]);
+  const invalid = () => refusal("token", `That token is not valid. ${hint}`, 401);
   const signIn = async ({ token = "" }) => {
     if (!/^[ -~]+$/.test(token)) throw invalid();
     await request("me", { token }).catch((error) => Promise.reject(error.status === 401 ? invalid() : error));

@@ -1,6 +1,6 @@
 // The form that starts a sweep.
 import { href, redraw } from "../address.js";
-import { Refusal, submit } from "../api.js";
+import { refusal, submit } from "../api.js";
 import { h } from "../dom.js";
 import { draftForm, field, grid, input, select } from "./form.js";
 import { listOf, numeric, specFields } from "./spec.js";
@@ -11,8 +11,6 @@ const FORMS = [
   ["transfer", "Each model's δ on each other"],
 ];
 const AXES = 4;
-
-const refusal = (path, msg) => new Refusal(422, [{ loc: ["", path], msg }]);
 
 function gridOf(axes, fields) {
   const entries = Object.entries(axes).map(([number, { path, values }]) => {

@@ -1,6 +1,6 @@
 // The form that uploads a model, images or a δ.
 import { queryOf } from "../address.js";
-import { Refusal, request, upload } from "../api.js";
+import { refusal, request, upload } from "../api.js";
 import { fill, h } from "../dom.js";
 import { tarOf } from "../tar.js";
 import { field, form, grid, input, more, select } from "./form.js";
@@ -13,7 +13,6 @@ const FILES = {
 const CHOICES = { split: "Split", images_from: "Images from", labels_from: "Labels from" };
 const NAME = "Letters, digits, dots, dashes and underscores";
 
-const refusal = (path, msg) => new Refusal(422, [{ loc: ["", path], msg }]);
 const needsConversion = (files) => files.length > 0 && !/\.(zip|tar|tgz|gz|bz2|xz)$/i.test(files[0].name);
 
 /** What a checkpoint or an ONNX file does not record. */
