@@ -40,9 +40,9 @@ def test_a_wrong_token_is_refused_at_its_field(served, visit, token):
 def test_from_a_checkpoint_to_a_failed_gate_a_hardening_job_and_the_history(stack, visit, toy_model, tmp_path):
     page = visit(stack, "/library")
     page.on("dialog", lambda dialog: dialog.accept())
-    torch.save(safetensors.torch.load_file(toy_model / "model.safetensors"), tmp_path / "ours.ckpt")
+    torch.save(safetensors.torch.load_file(toy_model / "model.safetensors"), tmp_path / "ours.pth.tar")
     images, models = (page.get_by_role("region", name=title) for title in ("Images", "Models"))
-    images.get_by_label("File").set_input_files(tmp_path / "ours.ckpt")  # which the folder must replace
+    images.get_by_label("File").set_input_files(tmp_path / "ours.pth.tar")  # which the folder must replace
     images.get_by_label("Or a folder").set_input_files(
         toy.write_class_folders(tmp_path / "a", *toy.stripes(400, seed=7))
     )
@@ -53,7 +53,7 @@ def test_from_a_checkpoint_to_a_failed_gate_a_hardening_job_and_the_history(stac
     fill(images, {"Name": "our-photos"})
     images.get_by_role("button", name="Upload").click()
     expect(images.get_by_text("Uploaded our-photos")).to_be_visible()
-    models.get_by_label("File").set_input_files(tmp_path / "ours.ckpt")
+    models.get_by_label("File").set_input_files(tmp_path / "ours.pth.tar")
     described = {"Architecture": "cifar_resnet20", "Mean": "0.5", "Std": "0.25", "Input size": "16"}
     fill(models, described | {"Classes": "\n".join(toy.CLASSES)})
     models.get_by_role("button", name="Upload").click()

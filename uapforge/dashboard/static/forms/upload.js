@@ -13,7 +13,9 @@ const FILES = {
 const CHOICES = { split: "Split", images_from: "Images from", labels_from: "Labels from" };
 const NAME = "Letters, digits, dots, dashes and underscores";
 
-const needsConversion = (files) => files.length > 0 && !/\.(zip|tar|tgz|gz|bz2|xz)$/i.test(files[0].name);
+// PyTorch's own examples name a checkpoint `.pth.tar`, though it is no tar.
+const ARCHIVE = /\.(zip|tgz|gz|bz2|xz)$|(?<!\.pth?)\.tar$/i;
+const needsConversion = (files) => files.length > 0 && !ARCHIVE.test(files[0].name);
 
 /** What a checkpoint or an ONNX file does not record. */
 function conversionFields(isCheckpoint) {
